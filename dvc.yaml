@@ -17,12 +17,8 @@ stages:
       deps:
         - data/specs/corpus/${item}.json
         - stages/download.py
-        - pipeline/reprolm/config/executor.py
-        - pipeline/reprolm/config/sources.py
-        - pipeline/reprolm/core
-        - pipeline/reprolm/corpus/sources
-        - pipeline/reprolm/runtime/executor.py
-        - pipeline/reprolm/runtime/ray_cluster.py
+        - pipeline/reprolm/data/field_break.py
+        - pipeline/reprolm/data/sources
       outs:
         - data/raw/corpus/${item}
         - metrics/provenance/download@${item}.json
@@ -38,12 +34,8 @@ stages:
       deps:
         - data/specs/protected/${item}.json
         - stages/download.py
-        - pipeline/reprolm/config/executor.py
-        - pipeline/reprolm/config/sources.py
-        - pipeline/reprolm/core
-        - pipeline/reprolm/corpus/sources
-        - pipeline/reprolm/runtime/executor.py
-        - pipeline/reprolm/runtime/ray_cluster.py
+        - pipeline/reprolm/data/field_break.py
+        - pipeline/reprolm/data/sources
       outs:
         - data/raw/protected/${item}
         - metrics/provenance/download_protected@${item}.json
@@ -59,12 +51,8 @@ stages:
       deps:
         - data/specs/tokens/${item}.json
         - stages/download.py
-        - pipeline/reprolm/config/executor.py
-        - pipeline/reprolm/config/sources.py
-        - pipeline/reprolm/core
-        - pipeline/reprolm/corpus/sources
-        - pipeline/reprolm/runtime/executor.py
-        - pipeline/reprolm/runtime/ray_cluster.py
+        - pipeline/reprolm/data/field_break.py
+        - pipeline/reprolm/data/sources
       outs:
         - data/raw/tokens/${item}
         - metrics/provenance/download_tokens@${item}.json
@@ -80,12 +68,8 @@ stages:
       deps:
         - data/specs/sft/${item}.json
         - stages/download.py
-        - pipeline/reprolm/config/executor.py
-        - pipeline/reprolm/config/sources.py
-        - pipeline/reprolm/core
-        - pipeline/reprolm/corpus/sources
-        - pipeline/reprolm/runtime/executor.py
-        - pipeline/reprolm/runtime/ray_cluster.py
+        - pipeline/reprolm/data/field_break.py
+        - pipeline/reprolm/data/sources
       outs:
         - data/raw/sft/${item}
         - metrics/provenance/download_sft@${item}.json
@@ -101,12 +85,8 @@ stages:
       deps:
         - data/specs/align/${item}.json
         - stages/download.py
-        - pipeline/reprolm/config/executor.py
-        - pipeline/reprolm/config/sources.py
-        - pipeline/reprolm/core
-        - pipeline/reprolm/corpus/sources
-        - pipeline/reprolm/runtime/executor.py
-        - pipeline/reprolm/runtime/ray_cluster.py
+        - pipeline/reprolm/data/field_break.py
+        - pipeline/reprolm/data/sources
       outs:
         - data/raw/align/${item}
         - metrics/provenance/download_align@${item}.json
@@ -122,13 +102,8 @@ stages:
       - data/raw/corpus
       - data/raw/protected
       - stages/filter.py
-      - pipeline/reprolm/config/executor.py
-      - pipeline/reprolm/config/filter.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/corpus/filters
-      - pipeline/reprolm/corpus/sources/records.py
-      - pipeline/reprolm/runtime/executor.py
-      - pipeline/reprolm/runtime/ray_cluster.py
+      - pipeline/reprolm/data/field_break.py
+      - pipeline/reprolm/data/filter
     params: [trial, filter]
     outs:
       - data/clean
@@ -145,16 +120,9 @@ stages:
       - data/specs/tokenizer.json
       - data/clean
       - stages/tokenizer.py
-      - pipeline/reprolm/config/tokenizer.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/runtime/published.py
-      - pipeline/reprolm/tokens/bpe.py
-      - pipeline/reprolm/tokens/build.py
-      - pipeline/reprolm/tokens/chatml.jinja
-      - pipeline/reprolm/tokens/clean.py
-      - pipeline/reprolm/tokens/foreign.py
-      - pipeline/reprolm/tokens/pieces.py
-      - pipeline/reprolm/tokens/sample.py
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/data/tokenize
+      - pipeline/reprolm/hub
     params: [tokenizer.vocab_size, tokenizer.sample_bytes]
     outs:
       - models/tokenizer
@@ -170,17 +138,8 @@ stages:
       - models/tokenizer/tokenizer.json
       - models/tokenizer/tokenizer_config.json
       - stages/tokenize.py
-      - pipeline/reprolm/config/executor.py
-      - pipeline/reprolm/config/tokenize.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/runtime/executor.py
-      - pipeline/reprolm/runtime/ray_cluster.py
-      - pipeline/reprolm/tokens/clean.py
-      - pipeline/reprolm/tokens/encoder.py
-      - pipeline/reprolm/tokens/indexed.py
-      - pipeline/reprolm/tokens/pieces.py
-      - pipeline/reprolm/tokens/pretokenized.py
-      - pipeline/reprolm/tokens/shards.py
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/data/tokenize
     outs:
       - data/tokens
       - metrics/provenance/tokenize.json
@@ -197,35 +156,10 @@ stages:
       - data/raw/protected
       - models/tokenizer
       - stages/chat.py
-      - pipeline/reprolm/chat/conversation.py
-      - pipeline/reprolm/chat/encoder.py
-      - pipeline/reprolm/chat/layouts.py
-      - pipeline/reprolm/chat/packing.py
-      - pipeline/reprolm/chat/prepare.py
-      - pipeline/reprolm/chat/scan.py
-      - pipeline/reprolm/chat/split.py
-      - pipeline/reprolm/chat/template.py
-      - pipeline/reprolm/chat/turns.py
-      - pipeline/reprolm/chat/write.py
-      - pipeline/reprolm/config/chat.py
-      - pipeline/reprolm/config/executor.py
-      - pipeline/reprolm/config/filter.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/corpus/filters/compiled.py
-      - pipeline/reprolm/corpus/filters/kernels.py
-      - pipeline/reprolm/corpus/filters/minhash.py
-      - pipeline/reprolm/corpus/filters/parts.py
-      - pipeline/reprolm/corpus/filters/protected.py
-      - pipeline/reprolm/corpus/filters/rules.py
-      - pipeline/reprolm/corpus/filters/shuffle.py
-      - pipeline/reprolm/corpus/filters/spelling.py
-      - pipeline/reprolm/corpus/filters/words.py
-      - pipeline/reprolm/corpus/sources/records.py
-      - pipeline/reprolm/runtime/executor.py
-      - pipeline/reprolm/runtime/ray_cluster.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/vocabulary.py
+      - pipeline/reprolm/data/chat
+      - pipeline/reprolm/data/field_break.py
+      - pipeline/reprolm/data/filter
+      - pipeline/reprolm/data/rows
     params: [filter.protected, filter.quote_words, model.length, sft.val_share]
     outs:
       - data/chat/sft
@@ -243,35 +177,10 @@ stages:
       - data/raw/protected
       - models/tokenizer
       - stages/pairs.py
-      - pipeline/reprolm/chat/conversation.py
-      - pipeline/reprolm/chat/encoder.py
-      - pipeline/reprolm/chat/layouts.py
-      - pipeline/reprolm/chat/packing.py
-      - pipeline/reprolm/chat/prepare.py
-      - pipeline/reprolm/chat/scan.py
-      - pipeline/reprolm/chat/split.py
-      - pipeline/reprolm/chat/template.py
-      - pipeline/reprolm/chat/turns.py
-      - pipeline/reprolm/chat/write.py
-      - pipeline/reprolm/config/chat.py
-      - pipeline/reprolm/config/executor.py
-      - pipeline/reprolm/config/filter.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/corpus/filters/compiled.py
-      - pipeline/reprolm/corpus/filters/kernels.py
-      - pipeline/reprolm/corpus/filters/minhash.py
-      - pipeline/reprolm/corpus/filters/parts.py
-      - pipeline/reprolm/corpus/filters/protected.py
-      - pipeline/reprolm/corpus/filters/rules.py
-      - pipeline/reprolm/corpus/filters/shuffle.py
-      - pipeline/reprolm/corpus/filters/spelling.py
-      - pipeline/reprolm/corpus/filters/words.py
-      - pipeline/reprolm/corpus/sources/records.py
-      - pipeline/reprolm/runtime/executor.py
-      - pipeline/reprolm/runtime/ray_cluster.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/vocabulary.py
+      - pipeline/reprolm/data/chat
+      - pipeline/reprolm/data/field_break.py
+      - pipeline/reprolm/data/filter
+      - pipeline/reprolm/data/rows
     params: [filter.protected, filter.quote_words, model.length, align.val_share]
     outs:
       - data/chat/align
@@ -290,37 +199,12 @@ stages:
       - models/tokenizer/tokenizer.json
       - models/tokenizer/tokenizer_config.json
       - stages/pretrain.py
-      - pipeline/reprolm/checks/disk.py
-      - pipeline/reprolm/checks/finding.py
-      - pipeline/reprolm/checks/kernels.py
-      - pipeline/reprolm/checks/machine.py
-      - pipeline/reprolm/checks/preflight.py
-      - pipeline/reprolm/config/hardware.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/config/pretrain.py
-      - pipeline/reprolm/config/training.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/phases/pretrain.py
-      - pipeline/reprolm/runtime/cluster.py
-      - pipeline/reprolm/runtime/environment.py
-      - pipeline/reprolm/runtime/hardware.py
-      - pipeline/reprolm/runtime/heap.py
-      - pipeline/reprolm/runtime/job.py
-      - pipeline/reprolm/runtime/launch.py
-      - pipeline/reprolm/runtime/leases.py
-      - pipeline/reprolm/runtime/node.py
-      - pipeline/reprolm/runtime/published.py
-      - pipeline/reprolm/runtime/rank.py
-      - pipeline/reprolm/runtime/stock.py
-      - pipeline/reprolm/runtime/torchrun.py
-      - pipeline/reprolm/runtime/world.py
-      - pipeline/reprolm/tokens/foreign.py
-      - pipeline/reprolm/tokens/indexed.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/score.py
-      - pipeline/reprolm/tokens/stream.py
-      - pipeline/reprolm/tokens/vocabulary.py
-      - pipeline/reprolm/train
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/hub
+      - pipeline/reprolm/model
+      - pipeline/reprolm/train/loop
+      - pipeline/reprolm/train/phases/pretrain.py
+      - pipeline/reprolm/train/phases/pretrain_settings.py
     params:
       [lr, seed, trial, model.length, model.family, model.width, model.layers, model.heads,
        model.kv_heads, model.ffn, model.vocab_size, model.tied, model.norm_eps, model.rope_base,
@@ -353,34 +237,11 @@ stages:
       - models/pretrain
       - models/tokenizer
       - stages/sft.py
-      - pipeline/reprolm/chat/dataset.py
-      - pipeline/reprolm/checks/disk.py
-      - pipeline/reprolm/checks/finding.py
-      - pipeline/reprolm/checks/kernels.py
-      - pipeline/reprolm/checks/machine.py
-      - pipeline/reprolm/checks/preflight.py
-      - pipeline/reprolm/config/finetune.py
-      - pipeline/reprolm/config/hardware.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/config/training.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/phases/finetune.py
-      - pipeline/reprolm/runtime/cluster.py
-      - pipeline/reprolm/runtime/environment.py
-      - pipeline/reprolm/runtime/hardware.py
-      - pipeline/reprolm/runtime/heap.py
-      - pipeline/reprolm/runtime/job.py
-      - pipeline/reprolm/runtime/launch.py
-      - pipeline/reprolm/runtime/leases.py
-      - pipeline/reprolm/runtime/node.py
-      - pipeline/reprolm/runtime/rank.py
-      - pipeline/reprolm/runtime/stock.py
-      - pipeline/reprolm/runtime/torchrun.py
-      - pipeline/reprolm/runtime/world.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/score.py
-      - pipeline/reprolm/tokens/vocabulary.py
-      - pipeline/reprolm/train
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/model
+      - pipeline/reprolm/train/loop
+      - pipeline/reprolm/train/phases/finetune.py
+      - pipeline/reprolm/train/phases/finetune_settings.py
     params:
       [seed, trial, sft.steps, sft.tokens, sft.epochs, sft.batch, sft.micro_batch, sft.optimizer,
        sft.adamw_lr_ratio, sft.betas, sft.weight_decay, sft.clip, sft.schedule, sft.warmup,
@@ -409,36 +270,13 @@ stages:
       - models/sft
       - models/tokenizer
       - stages/align.py
-      - pipeline/reprolm/chat/dataset.py
-      - pipeline/reprolm/checks/disk.py
-      - pipeline/reprolm/checks/finding.py
-      - pipeline/reprolm/checks/kernels.py
-      - pipeline/reprolm/checks/machine.py
-      - pipeline/reprolm/checks/preflight.py
-      - pipeline/reprolm/config/align.py
-      - pipeline/reprolm/config/finetune.py
-      - pipeline/reprolm/config/hardware.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/config/training.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/phases/finetune.py
-      - pipeline/reprolm/phases/preference.py
-      - pipeline/reprolm/runtime/cluster.py
-      - pipeline/reprolm/runtime/environment.py
-      - pipeline/reprolm/runtime/hardware.py
-      - pipeline/reprolm/runtime/heap.py
-      - pipeline/reprolm/runtime/job.py
-      - pipeline/reprolm/runtime/launch.py
-      - pipeline/reprolm/runtime/leases.py
-      - pipeline/reprolm/runtime/node.py
-      - pipeline/reprolm/runtime/rank.py
-      - pipeline/reprolm/runtime/stock.py
-      - pipeline/reprolm/runtime/torchrun.py
-      - pipeline/reprolm/runtime/world.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/score.py
-      - pipeline/reprolm/tokens/vocabulary.py
-      - pipeline/reprolm/train
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/model
+      - pipeline/reprolm/train/loop
+      - pipeline/reprolm/train/phases/finetune.py
+      - pipeline/reprolm/train/phases/finetune_settings.py
+      - pipeline/reprolm/train/phases/preference.py
+      - pipeline/reprolm/train/phases/preference_settings.py
     params:
       [seed, trial, align.steps, align.tokens, align.epochs, align.batch, align.micro_batch,
        align.optimizer, align.adamw_lr_ratio, align.betas, align.weight_decay, align.clip,
@@ -472,46 +310,11 @@ stages:
       - models/sft
       - models/align
       - stages/eval.py
-      - pipeline/reprolm/chat/dataset.py
-      - pipeline/reprolm/config/eval.py
-      - pipeline/reprolm/config/hardware.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/config/sources.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/corpus/sources/formats.py
-      - pipeline/reprolm/corpus/sources/joined.py
-      - pipeline/reprolm/corpus/sources/json_files.py
-      - pipeline/reprolm/corpus/sources/listing.py
-      - pipeline/reprolm/corpus/sources/records.py
-      - pipeline/reprolm/corpus/sources/tables.py
-      - pipeline/reprolm/corpus/sources/task_names.py
-      - pipeline/reprolm/corpus/sources/unpack.py
-      - pipeline/reprolm/evaluate/benchmarks.py
-      - pipeline/reprolm/evaluate/confined.py
-      - pipeline/reprolm/evaluate/decoding.py
-      - pipeline/reprolm/evaluate/fit.py
-      - pipeline/reprolm/evaluate/harness.py
-      - pipeline/reprolm/evaluate/heldout.py
-      - pipeline/reprolm/evaluate/humaneval.py
-      - pipeline/reprolm/evaluate/material.py
-      - pipeline/reprolm/evaluate/models.py
-      - pipeline/reprolm/evaluate/samples.py
-      - pipeline/reprolm/evaluate/sandbox.py
-      - pipeline/reprolm/evaluate/solutions.py
-      - pipeline/reprolm/evaluate/specs.py
-      - pipeline/reprolm/evaluate/speculation.py
-      - pipeline/reprolm/evaluate/task_data.py
-      - pipeline/reprolm/evaluate/tasks.py
-      - pipeline/reprolm/runtime/environment.py
-      - pipeline/reprolm/runtime/hardware.py
-      - pipeline/reprolm/runtime/leases.py
-      - pipeline/reprolm/runtime/published.py
-      - pipeline/reprolm/runtime/stock.py
-      - pipeline/reprolm/tokens/indexed.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/score.py
-      - pipeline/reprolm/tokens/stream.py
-      - pipeline/reprolm/tokens/vocabulary.py
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/data/sources
+      - pipeline/reprolm/evaluate
+      - pipeline/reprolm/hub
+      - pipeline/reprolm/model
     params: [trial, model.length, pretrain.document_masks, eval, hardware.device]
     outs:
       - metrics/samples.json: {cache: false}
@@ -542,47 +345,12 @@ stages:
       - models/align
       - metrics/provenance
       - stages/export.py
-      - pipeline/reprolm/chat/conversation.py
-      - pipeline/reprolm/chat/template.py
-      - pipeline/reprolm/config/export.py
-      - pipeline/reprolm/config/hardware.py
-      - pipeline/reprolm/config/model.py
-      - pipeline/reprolm/config/training.py
-      - pipeline/reprolm/convert/checks.py
-      - pipeline/reprolm/convert/formats.py
-      - pipeline/reprolm/convert/gguf_file.py
-      - pipeline/reprolm/convert/gguf_tokenizer.py
-      - pipeline/reprolm/convert/huggingface.py
-      - pipeline/reprolm/convert/megatron.py
-      - pipeline/reprolm/convert/megatron_args.py
-      - pipeline/reprolm/convert/megatron_layout.py
-      - pipeline/reprolm/convert/model.py
-      - pipeline/reprolm/convert/ollama.py
-      - pipeline/reprolm/convert/shape.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/report/artifacts.py
-      - pipeline/reprolm/report/card.jinja
-      - pipeline/reprolm/report/card.py
-      - pipeline/reprolm/report/licenses.py
-      - pipeline/reprolm/report/provenance.py
-      - pipeline/reprolm/report/tables.py
-      - pipeline/reprolm/runtime/hardware.py
-      - pipeline/reprolm/runtime/leases.py
-      - pipeline/reprolm/runtime/published.py
-      - pipeline/reprolm/runtime/stock.py
-      - pipeline/reprolm/runtime/world.py
-      - pipeline/reprolm/tokens/rows.py
-      - pipeline/reprolm/tokens/vocabulary.py
-      - pipeline/reprolm/train/architecture.py
-      - pipeline/reprolm/train/attention.py
-      - pipeline/reprolm/train/engine.py
-      - pipeline/reprolm/train/job.py
-      - pipeline/reprolm/train/lora.py
-      - pipeline/reprolm/train/loss.py
-      - pipeline/reprolm/train/mixture.py
-      - pipeline/reprolm/train/network.py
-      - pipeline/reprolm/train/objective.py
-      - pipeline/reprolm/train/weights.py
+      - pipeline/reprolm/data/chat
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/export
+      - pipeline/reprolm/hub
+      - pipeline/reprolm/model
+      - pipeline/reprolm/provenance/record
     params: [export]
     outs:
       - models/export
@@ -599,21 +367,9 @@ stages:
       - metrics/plots
       - metrics/samples.json
       - stages/report.py
-      - pipeline/reprolm/config/executor.py
-      - pipeline/reprolm/config/filter.py
-      - pipeline/reprolm/core
-      - pipeline/reprolm/corpus/filters/compiled.py
-      - pipeline/reprolm/corpus/filters/kernels.py
-      - pipeline/reprolm/corpus/filters/minhash.py
-      - pipeline/reprolm/corpus/filters/rules.py
-      - pipeline/reprolm/corpus/filters/spelling.py
-      - pipeline/reprolm/corpus/filters/words.py
-      - pipeline/reprolm/report/artifacts.py
-      - pipeline/reprolm/report/charts.py
-      - pipeline/reprolm/report/excerpts.py
-      - pipeline/reprolm/report/page.jinja
-      - pipeline/reprolm/report/page.py
-      - pipeline/reprolm/report/tables.py
+      - pipeline/reprolm/data/filter
+      - pipeline/reprolm/provenance/record
+      - pipeline/reprolm/provenance/report
     outs:
       - metrics/report.html
     metrics:

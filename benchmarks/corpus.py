@@ -5,12 +5,12 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reprolm.config.executor import ExecutorSettings
-from reprolm.config.sources import SourceSettings
+from reprolm.config.source_specs import write_specs
 from reprolm.core.errors import UserError
-from reprolm.corpus.sources.download import download
-from reprolm.corpus.specs import write_specs
+from reprolm.data.sources.download import download
+from reprolm.data.sources.settings import SourceSettings
 from reprolm.runtime.executor import Executor
+from reprolm.runtime.settings import ExecutorSettings
 
 
 def corpus_files(data: Path) -> list[Path]:

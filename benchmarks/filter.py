@@ -17,12 +17,12 @@ import pyarrow.parquet as pq
 
 from benchmarks.corpus import prepare
 from benchmarks.isolation import cold_seconds
-from reprolm.config.executor import ExecutorSettings
-from reprolm.config.filter import FilterSettings
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
-from reprolm.corpus.filters.corpus import filter_corpus
+from reprolm.data.filter.corpus import filter_corpus
+from reprolm.data.filter.settings import FilterSettings
 from reprolm.runtime.executor import Executor
+from reprolm.runtime.settings import ExecutorSettings
 
 REPEATS = 3
 PEER = Path("peer")

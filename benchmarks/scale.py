@@ -18,11 +18,11 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from reprolm.config.executor import ExecutorSettings
 from reprolm.core import files, paths
 from reprolm.core.errors import plain_errors
 from reprolm.core.quiet import silence_dependencies
 from reprolm.runtime.executor import Executor
+from reprolm.runtime.settings import ExecutorSettings
 
 Figures = dict[str, float]
 OUTPUTS = {"download": paths.RAW, "filter": paths.CLEAN, "tokenize": paths.TOKENS}
@@ -36,19 +36,19 @@ def step(name: str, data: Path) -> Callable[[], object]:
 
         return partial(prepare, data, Path.cwd())
     if name == "filter":
-        from reprolm.config.filter import FilterSettings
-        from reprolm.corpus.filters.corpus import filter_corpus
+        from reprolm.data.filter.corpus import filter_corpus
+        from reprolm.data.filter.settings import FilterSettings
 
         raw = [paths.RAW / "corpus" / n for n in files.read_json(paths.list_spec("corpus"))]
         settings = FilterSettings()
         return partial(filter_corpus, raw, [], paths.CLEAN, paths.DROPPED, settings, executor, work)
     if name == "tokenizer":
-        from reprolm.config.tokenizer import TokenizerTraining
-        from reprolm.tokens import build, clean
+        from reprolm.data.tokenize import build, clean
+        from reprolm.data.tokenize.settings import TokenizerTraining
 
         training = TokenizerTraining(sample_bytes=10_000_000)
         return partial(build.train, clean.parts(paths.CLEAN, "train"), training, paths.TOKENIZER)
-    from reprolm.tokens.shards import encode_corpus
+    from reprolm.data.tokenize.shards import encode_corpus
 
     ready = paths.RAW / "tokens"
     return partial(encode_corpus, paths.CLEAN, ready, paths.TOKENIZER, paths.TOKENS, executor, work)

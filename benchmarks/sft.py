@@ -10,12 +10,13 @@ import torch
 
 from benchmarks.isolation import apart
 from benchmarks.trials import DEVICE, DTYPE, Timing, ours, timed, trainer_options, workspace
-from reprolm.config.finetune import SftParams
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
-from reprolm.phases import finetune
-from reprolm.runtime import hardware, stock
-from reprolm.train.objective import NextToken
+from reprolm.model import transformers_loading
+from reprolm.runtime import hardware
+from reprolm.train.loop.objective import NextToken
+from reprolm.train.phases import finetune
+from reprolm.train.phases.finetune_settings import SftParams
 
 MODEL, FILE = "HuggingFaceTB/SmolLM2-135M", "sft/alpaca_en_demo.json"
 # TRL's default limit, for all three.
@@ -40,10 +41,10 @@ def _trl_trainer(path: Path, folder: str, **changes: Any) -> Any:
     from trl import SFTConfig, SFTTrainer
 
     return SFTTrainer(
-        stock.load_model(paths.PRETRAIN, DEVICE).train(),
+        transformers_loading.load_model(paths.PRETRAIN, DEVICE).train(),
         SFTConfig(**{"max_steps": STEPS, **trainer_options(folder), **changes}),
         train_dataset=Dataset.from_list(_examples(path)),
-        processing_class=stock.load_tokenizer(paths.TOKENIZER),
+        processing_class=transformers_loading.load_tokenizer(paths.TOKENIZER),
     )
 
 

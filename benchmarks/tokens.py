@@ -16,12 +16,13 @@ import tokenizers
 
 from benchmarks.corpus import prepare
 from benchmarks.isolation import cold_seconds
-from reprolm.config.executor import ExecutorSettings
-from reprolm.config.tokenizer import TokenizerTraining
 from reprolm.core import files, paths
+from reprolm.data.rows import indexed
+from reprolm.data.tokenize import build, clean
+from reprolm.data.tokenize.settings import TokenizerTraining
+from reprolm.data.tokenize.shards import encode_corpus
 from reprolm.runtime.executor import Executor
-from reprolm.tokens import build, clean, indexed
-from reprolm.tokens.shards import encode_corpus
+from reprolm.runtime.settings import ExecutorSettings
 
 REPEATS = 3
 

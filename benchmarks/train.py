@@ -16,13 +16,13 @@ from benchmarks.corpus import corpus_files
 from benchmarks.isolation import apart
 from benchmarks.trials import DEVICE, DTYPE, Timing, ours, workspace
 from reprolm.config.compose import composed
-from reprolm.config.pretrain import PretrainParams
 from reprolm.core import params
 from reprolm.core.quiet import silence_dependencies
-from reprolm.phases.pretrain import plan
+from reprolm.model.architecture import flops_per_token
 from reprolm.runtime import hardware
-from reprolm.train.architecture import flops_per_token
-from reprolm.train.job import Job
+from reprolm.train.loop.training_job import Job
+from reprolm.train.phases.pretrain import plan
+from reprolm.train.phases.pretrain_settings import PretrainParams
 
 WIDER = [
     "model=llama-4m",

@@ -6,9 +6,9 @@ import torch
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 from benchmarks.trials import DEVICE, DTYPE, Timing, timed, trainer_options
+from reprolm.data.rows.layout import INPUTS, TARGETS
 from reprolm.evaluate.heldout import held_out
-from reprolm.tokens.rows import INPUTS, TARGETS
-from reprolm.train.job import Job
+from reprolm.train.loop.training_job import Job
 
 
 def trainer(job: Job, compiled: bool = False) -> Timing:

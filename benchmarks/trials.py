@@ -14,15 +14,16 @@ from typing import Any
 import torch
 
 import reprolm
+from reprolm.model.precision import choose_dtype
 from reprolm.runtime import hardware
 from reprolm.runtime.world import World
-from reprolm.train import loop
-from reprolm.train.job import Job
-from reprolm.train.schedule import Schedule
-from reprolm.train.validation import validate
+from reprolm.train.loop import loop
+from reprolm.train.loop.schedule import Schedule
+from reprolm.train.loop.training_job import Job
+from reprolm.train.loop.validation import validate
 
 DEVICE = hardware.pick_device("auto")
-DTYPE = hardware.precision("auto", DEVICE)
+DTYPE = choose_dtype("auto", DEVICE)
 
 
 @contextmanager

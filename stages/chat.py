@@ -1,8 +1,8 @@
 """Check, tokenize and pack the conversations of sft. Nothing here leads to pretrain."""
 
-from reprolm.chat.prepare import prepare
-from reprolm.config.chat import ChatParams
 from reprolm.core.stage import Stage, run
+from reprolm.data.chat.prepare import prepare
+from reprolm.data.chat.settings import ChatParams
 
 
 def main(stage: Stage) -> None:

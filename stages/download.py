@@ -1,20 +1,15 @@
 """Fetch one source and store it as Parquet: download.py ROLE NAME."""
 
-from reprolm.config.executor import ExecutorSettings
 from reprolm.core import files, workdir
-from reprolm.core.params import Settings
 from reprolm.core.stage import Stage, run
-from reprolm.corpus.sources.download import download, identity
+from reprolm.data.sources.download import download, identity
 from reprolm.runtime.executor import Executor
-
-
-class DownloadParams(Settings):
-    executor: ExecutorSettings
+from reprolm.runtime.settings import ExecutorParams
 
 
 def main(stage: Stage) -> None:
     role, name = stage.arguments
-    executor = Executor(stage.settings(DownloadParams).executor)
+    executor = Executor(stage.settings(ExecutorParams).executor)
     with workdir.locked(stage.name, files.digest([identity(role, name), stage.code])) as work:
         stage.record(download(role, name, executor, work))
         files.remove(work)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from reprolm.chat.dataset import open_chats
-from reprolm.config.eval import UNIGRAM, EvalParams
 from reprolm.core import files, paths
 from reprolm.core.stage import Stage, run
-from reprolm.evaluate.specs import DETAILS, model_folder
+from reprolm.data.rows.chat_rows import open_chats
+from reprolm.data.rows.token_rows import open_split
+from reprolm.data.rows.vocabulary import Vocabulary
+from reprolm.evaluate.pinned import DETAILS, model_folder
+from reprolm.evaluate.settings import UNIGRAM, EvalParams
 from reprolm.runtime import environment
-from reprolm.tokens.stream import open_split
-from reprolm.tokens.vocabulary import Vocabulary
 
 
 def main(stage: Stage) -> None:

@@ -1,18 +1,18 @@
 """Write the last trained model in the formats that others load, with its card and provenance."""
 
-from reprolm.config.export import ExportParams
-from reprolm.convert import formats
 from reprolm.core import files, paths
 from reprolm.core.stage import Stage, run
-from reprolm.report import provenance
+from reprolm.export import writers
+from reprolm.export.settings import ExportParams
+from reprolm.provenance.record import account
 
 
 def main(stage: Stage) -> None:
     settings = stage.settings(ExportParams).export
     # An export that fails its check never appears.
     with files.atomic(paths.EXPORT) as out:
-        stage.record(formats.export_all(paths.last_phase(), paths.TOKENIZER, out, settings))
-        provenance.write(out, stage)
+        stage.record(writers.export_all(paths.last_phase(), paths.TOKENIZER, out, settings))
+        account.write(out, stage)
 
 
 if __name__ == "__main__":

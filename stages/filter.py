@@ -1,10 +1,10 @@
 """Drop duplicates, protected text and junk from the raw corpus, and split what stays."""
 
-from reprolm.config.filter import FilterParams
 from reprolm.core import paths
 from reprolm.core.files import read_json
 from reprolm.core.stage import Stage, run
-from reprolm.corpus.filters.corpus import filter_corpus
+from reprolm.data.filter.corpus import filter_corpus
+from reprolm.data.filter.settings import FilterParams
 from reprolm.runtime.executor import Executor
 
 

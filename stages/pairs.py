@@ -1,8 +1,8 @@
 """Check, tokenize and pack the preference pairs of align. Nothing here leads to sft."""
 
-from reprolm.chat.prepare import prepare
-from reprolm.config.chat import PairsParams
 from reprolm.core.stage import Stage, run
+from reprolm.data.chat.prepare import prepare
+from reprolm.data.chat.settings import PairsParams
 
 
 def main(stage: Stage) -> None:

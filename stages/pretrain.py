@@ -1,16 +1,16 @@
 """Train the base model on data/tokens."""
 
-from reprolm.config.pretrain import PretrainParams
 from reprolm.core import paths
 from reprolm.core.stage import Stage, run
 from reprolm.runtime import environment
+from reprolm.train.phases.pretrain_settings import PretrainParams
 
 
 def main(stage: Stage) -> None:
     settings = stage.settings(PretrainParams)
     environment.apply(settings.hardware)  # Before torch loads.
-    from reprolm.phases import pretrain
-    from reprolm.train.phase import run_phase, write_curves
+    from reprolm.train.loop.phase import run_phase, write_curves
+    from reprolm.train.phases import pretrain
 
     if settings.pretrain.steps == 0:
         stage.announce()

@@ -3,7 +3,8 @@
 from reprolm.core import files, paths
 from reprolm.core.errors import say
 from reprolm.core.stage import Stage, run
-from reprolm.report import artifacts, page
+from reprolm.provenance.record import artifacts
+from reprolm.provenance.report import page
 
 
 def main(stage: Stage) -> None:

@@ -1,14 +1,14 @@
 """Check the settings, and write one small spec for each thing that comes from outside."""
 
 from reprolm.config import pipeline
-from reprolm.convert.fit import check_exportable
+from reprolm.config.eval_specs import pin_eval
+from reprolm.config.exportable import check_exportable
+from reprolm.config.source_specs import write_specs
 from reprolm.core import params, paths
 from reprolm.core.errors import plain_errors, say
 from reprolm.core.quiet import silence_dependencies
-from reprolm.corpus.specs import write_specs
-from reprolm.evaluate.pins import pin_eval
-from reprolm.runtime.pinning import pin, pin_checkpoint
-from reprolm.runtime.published import MODEL_FILES, TOKENIZER_FILES
+from reprolm.hub.pinning import pin, pin_checkpoint
+from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES
 
 
 def main() -> None:

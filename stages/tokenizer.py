@@ -1,10 +1,10 @@
 """Train a tokenizer on the clean corpus, or adopt a published one."""
 
-from reprolm.config.tokenizer import TokenizerParams
 from reprolm.core import paths
 from reprolm.core.stage import Stage, run
-from reprolm.runtime.published import TOKENIZER_FILES, fetch
-from reprolm.tokens import build, clean
+from reprolm.data.tokenize import build, clean
+from reprolm.data.tokenize.settings import TokenizerParams
+from reprolm.hub.published import TOKENIZER_FILES, fetch
 
 
 def main(stage: Stage) -> None:

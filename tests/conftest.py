@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from reprolm.core.quiet import silence_dependencies
-from tests.workspace import Workspace
+from tests.driver import Workspace
 
 silence_dependencies()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -4,7 +4,7 @@ import re
 
 from reprolm.cli.main import COMMANDS
 from reprolm.config import reference
-from tests.workspace import ROOT
+from tests.driver import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -9,13 +9,13 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Qwen3Config
 
 from reprolm.cli import chat as command
+from reprolm.cli.chat_session import Writer
 from reprolm.core import files
 from reprolm.core.errors import UserError
-from reprolm.evaluate.session import Writer
-from reprolm.runtime import stock
-from tests import hub
-from tests.chat.data import chat
-from tests.chat.templates import CHATML, QWEN_3, install
+from reprolm.model import transformers_loading
+from tests.data.chat.data import chat
+from tests.data.chat.templates import CHATML, QWEN_3, install
+from tests.hub import cached
 
 GREEDY = ("--temperature", "0", "--max-tokens", "12")
 
@@ -24,7 +24,7 @@ class Bench:
     """A small random model in the folder `model`, and the command run on it in this process."""
 
     def __init__(self, monkeypatch, capsys):
-        self._patch, self._capsys, load = monkeypatch, capsys, stock.load_model
+        self._patch, self._capsys, load = monkeypatch, capsys, transformers_loading.load_model
         self.fed, self.script = [], []
 
         def watch(model, arguments, output):
@@ -38,7 +38,7 @@ class Bench:
             (model := load(*arguments)).register_forward_hook(watch)
             return model
 
-        monkeypatch.setattr(stock, "load_model", load_watched)
+        monkeypatch.setattr(transformers_loading, "load_model", load_watched)
         self.make()
 
     def make(self, template=CHATML, kind=LlamaConfig, **shape):
@@ -80,7 +80,7 @@ class Bench:
         return render(messages, add_generation_prompt=True, return_dict=False)
 
     def generate(self, ids, limit=12, **options):
-        stops = stock.stop_tokens(self.tokenizer)
+        stops = transformers_loading.stop_tokens(self.tokenizer)
         output = self.model.generate(
             torch.tensor([ids]), max_new_tokens=limit, eos_token_id=stops, **options
         )
@@ -258,7 +258,7 @@ def test_the_command_talks_to_what_the_pipeline_exported(bench, smoke):
 @pytest.mark.slow
 def test_a_hub_model_answers_as_in_transformers(bench):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    hub.download(name)
+    cached.download(name)
     questions = ["What is the capital of France?", "And of Italy?"]
     out = bench.run(name, *GREEDY, typed="\n".join(questions))
     bench.tokenizer = AutoTokenizer.from_pretrained(name)

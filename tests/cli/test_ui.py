@@ -8,8 +8,8 @@ import requests
 
 from reprolm.cli import ui
 from reprolm.core.errors import UserError
-from tests.runtime.stores import announce, ended_run, free_port, serving
-from tests.workspace import ROOT
+from tests.driver import ROOT
+from tests.tracking.stores import announce, ended_run, free_port, serving
 
 
 @pytest.mark.slow

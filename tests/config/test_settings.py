@@ -10,7 +10,7 @@ from reprolm.config import pipeline
 from reprolm.config.compose import base_layer, composed
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
-from tests.workspace import ROOT
+from tests.driver import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -130,7 +130,7 @@ def test_every_yaml_reader_sees_the_same_values():
     ],
 )
 def test_preset_has_its_published_parameter_count(preset, count):
-    from reprolm.train import architecture
+    from reprolm.model import architecture
     from tests.train.cases import VOCABULARY
 
     config = architecture.from_shape(

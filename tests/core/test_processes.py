@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.workspace import ROOT, environment
+from tests.driver import ROOT, environment
 
 CHILD = """
 from reprolm.core.processes import peak_bytes

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from reprolm.core import files
+from tests.driver import BIN, ROOT, Workspace, wait_for
 from tests.pipeline.declarations import script, stages
-from tests.workspace import BIN, ROOT, Workspace, wait_for
 
 STAGE = """
 import os, sys, time

@@ -12,7 +12,7 @@ from docker.utils.build import exclude_paths
 
 from reprolm.core import files
 from tests.deploy.pythons import Python, pip_settings, publish, version_seen
-from tests.workspace import ROOT, environment
+from tests.driver import ROOT, environment
 
 
 def context(folder):

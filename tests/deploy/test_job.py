@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from reprolm.core import files
-from tests.workspace import ROOT, Workspace, stages_run, wait_for
+from tests.driver import ROOT, Workspace, stages_run, wait_for
 
 JOB = (sys.executable, "-m", "reprolm.runtime.job", "dvc", "repro")
 CODE = {"PYTHONPATH": str(ROOT / "pipeline")}

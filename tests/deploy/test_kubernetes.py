@@ -2,7 +2,7 @@ import pytest
 from kubernetes_validate import ValidationError, validate
 from ruamel.yaml import YAML
 
-from tests.workspace import ROOT
+from tests.driver import ROOT
 
 VERSION = "1.34"
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.corpus.sources.server import Handler, Server
+from tests.data.sources.server import Handler, Server
+from tests.driver import Workspace, stages_run
 from tests.runtime.trials import enter, namespace
-from tests.workspace import Workspace, stages_run
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_NODELIST": "node"}
 

@@ -7,7 +7,7 @@ import pytest
 from reprolm.core import files
 from requirements import pick_torch
 from tests.deploy.pythons import PIP, Python, pip_settings, publish, torch_files, version_seen
-from tests.workspace import environment
+from tests.driver import environment
 
 ROCM = {"version": "2.10.0+rocm7.2.4", "hip": "7.2"}
 CUDA = {"version": "2.13.0+cu130", "kernels": "sm_90"}

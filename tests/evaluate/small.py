@@ -8,9 +8,9 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
 from reprolm.core import files
+from reprolm.data.tokenize import bpe
 from reprolm.evaluate.models import Model
-from reprolm.tokens import bpe
-from tests.tokens import corpora
+from tests.data.tokenize import corpora
 
 END = "<|endoftext|>"
 

@@ -8,8 +8,8 @@ from scipy.stats import sem
 from reprolm.core.errors import UserError
 from reprolm.evaluate import humaneval, sandbox
 from reprolm.evaluate.sandbox import Limits
+from tests.driver import wait_for
 from tests.evaluate.small import problem, write_rows
-from tests.workspace import wait_for
 
 pytestmark = pytest.mark.usefixtures("cwd")
 

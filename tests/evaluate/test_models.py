@@ -6,11 +6,11 @@ import torch
 from transformers import Qwen3MoeConfig, RwkvConfig
 
 from reprolm.core.errors import UserError
+from reprolm.data.rows.layout import INPUTS, TARGETS
 from reprolm.evaluate import decoding, heldout, solutions
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.models import Model
-from reprolm.tokens.rows import INPUTS, TARGETS
-from tests.chat.templates import CHATML
+from tests.data.chat.templates import CHATML
 from tests.evaluate import small
 from tests.train.cases import make_job
 

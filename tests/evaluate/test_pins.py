@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from reprolm.config.eval import EvalSettings
+from reprolm.config.eval_specs import pin_eval
 from reprolm.core import files, params, paths
 from reprolm.core.errors import UserError
 from reprolm.evaluate import material
 from reprolm.evaluate.benchmarks import Benchmarks
-from reprolm.evaluate.pins import pin_eval
-from reprolm.runtime.pinning import pin
-from reprolm.runtime.published import TOKENIZER_FILES
+from reprolm.evaluate.settings import EvalSettings
+from reprolm.hub.pinning import pin
+from reprolm.hub.published import TOKENIZER_FILES
 from tests.evaluate import small
 
 pytestmark = pytest.mark.usefixtures("cwd")

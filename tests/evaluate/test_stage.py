@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from reprolm.config.eval import EvalSettings
+from reprolm.config.eval_specs import pin_eval
 from reprolm.core import files, params
-from reprolm.evaluate.pins import pin_eval
-from tests.corpus.sources.fetching import parquet
-from tests.corpus.sources.server import Handler, Server
+from reprolm.evaluate.settings import EvalSettings
+from tests.data.sources.fetching import parquet
+from tests.data.sources.server import Handler, Server
+from tests.driver import ROOT, environment
 from tests.evaluate import small
-from tests.workspace import ROOT, environment
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ class Converting(Handler):
 
 SCRIPT = """
 import sys
-from reprolm.config.eval import EvalSettings
+from reprolm.evaluate.settings import EvalSettings
 from reprolm.evaluate.material import Material
 from reprolm.evaluate.prefetch import prefetch
 

@@ -16,11 +16,11 @@ from lm_eval.tasks import TaskManager
 from tokenizers.processors import TemplateProcessing
 from transformers import GPT2Config
 
-from reprolm.config.eval import EvalSettings
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
 from reprolm.evaluate import harness
 from reprolm.evaluate.benchmarks import Benchmarks
+from reprolm.evaluate.settings import EvalSettings
 from reprolm.evaluate.tasks import Tasks
 from tests.evaluate import small
 

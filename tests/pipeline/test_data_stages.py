@@ -7,10 +7,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tests.corpus.sources.fetching import jsonl
-from tests.corpus.sources.server import Server
-from tests.tokens.corpora import megatron_writes
-from tests.workspace import stages_run
+from tests.data.sources.fetching import jsonl
+from tests.data.sources.server import Server
+from tests.data.tokenize.corpora import megatron_writes
+from tests.driver import stages_run
 
 pytestmark = pytest.mark.slow
 

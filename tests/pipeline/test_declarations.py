@@ -8,8 +8,8 @@ import pytest
 
 from reprolm.config.pipeline import Params
 from reprolm.core import params
+from tests.driver import ROOT, environment
 from tests.pipeline import declarations as found
-from tests.workspace import ROOT, environment
 
 STAGES = {name: entry for name, entry in found.stages(ROOT).items() if name != "resolve"}
 EVERY_KEY = list(params.keys(Params))
@@ -43,9 +43,9 @@ def test_stage_declares_exactly_the_params_that_it_reads(name):
 def test_an_import_hidden_in_a_function_is_found(tmp_path):
     for folder in ("stages", "pipeline"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    with (tmp_path / "pipeline/reprolm/tokens/indexed.py").open("a") as module:
+    with (tmp_path / "pipeline/reprolm/data/rows/indexed.py").open("a") as module:
         module.write("\n\ndef later():\n    from reprolm.train import mixture\n")
-    assert "pipeline/reprolm/train/mixture.py" in undeclared_code(tmp_path, STAGES["tokenize"])
+    assert "pipeline/reprolm/train/loop/mixture.py" in undeclared_code(tmp_path, STAGES["tokenize"])
 
 
 def test_stage_that_reads_an_undeclared_param_fails(workspace):

@@ -7,7 +7,7 @@ import json
 import psutil
 import pytest
 
-from tests.workspace import Workspace, stages_run, wait_for
+from tests.driver import Workspace, stages_run, wait_for
 
 pytestmark = pytest.mark.slow
 AFTER_PRETRAIN = ["sft", "align", "eval", "export", "report"]

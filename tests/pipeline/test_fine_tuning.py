@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reprolm.core import files
-from reprolm.train import checkpoint
-from reprolm.train.runs import Run, read_log
+from reprolm.train.loop import checkpoint
+from reprolm.train.loop.runs import Run, read_log
 
 pytestmark = pytest.mark.slow
 ROWS = [

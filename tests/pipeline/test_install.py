@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from tests.workspace import BIN, ROOT, Workspace, stages_run
+from tests.driver import BIN, ROOT, Workspace, stages_run
 
 pytestmark = pytest.mark.slow
 OUTPUTS = ("data/raw", "data/clean", "data/dropped", "data/tokens", "data/chat", "models")

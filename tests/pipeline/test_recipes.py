@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from reprolm.core import files, params
-from tests.workspace import ROOT, Workspace
+from tests.driver import ROOT, Workspace
 
 pytestmark = pytest.mark.slow
 RECIPES = sorted({path.stem for path in ROOT.glob("pipeline/conf/recipe/*")} - {"smoke"})

@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from reprolm.core import files, params
-from tests.workspace import wait_for
+from tests.driver import wait_for
 
 pytestmark = pytest.mark.slow
 # Three epochs, so that the second kill lands in a later one.

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reprolm.core import files
 from reprolm.core.errors import UserError
-from reprolm.runtime import stock
+from reprolm.model import transformers_loading
 
 
 def test_first_run_goes_through_every_stage(smoke):
@@ -87,7 +87,7 @@ def test_tokenizer_that_transformers_would_misread_is_refused(workspace):
     folder = workspace.path / "models/sft"
     files.write_json(folder / "config.json", {"model_type": "qwen2"})
     with pytest.raises(UserError, match="splits text otherwise"):
-        stock.load_tokenizer(folder)
+        transformers_loading.load_tokenizer(folder)
 
 
 def test_mlflow_has_a_parent_with_the_stages_that_ran(smoke):
@@ -148,12 +148,12 @@ def test_a_param_makes_stale_only_the_stages_that_read_it(workspace, change, sta
 @pytest.mark.parametrize(
     ("path", "stale"),
     [
-        ("pipeline/reprolm/train/schedule.py", {"pretrain", "sft", "align"}),
-        ("pipeline/reprolm/phases/finetune.py", {"sft", "align"}),
-        ("pipeline/reprolm/tokens/chatml.jinja", {"tokenizer"}),
-        ("pipeline/reprolm/runtime/tracking.py", set()),
+        ("pipeline/reprolm/train/loop/schedule.py", {"pretrain", "sft", "align"}),
+        ("pipeline/reprolm/train/phases/finetune.py", {"sft", "align"}),
+        ("pipeline/reprolm/data/tokenize/chatml.jinja", {"tokenizer"}),
+        ("pipeline/reprolm/tracking/mlflow_runs.py", set()),
         ("pipeline/conf/demo_chat.jsonl", {"download_sft@demo-chat", "export"}),
-        ("pipeline/reprolm/report/page.jinja", {"report"}),
+        ("pipeline/reprolm/provenance/report/page.jinja", {"report"}),
     ],
 )
 def test_a_file_makes_stale_only_the_stages_that_read_it(workspace, path, stale):

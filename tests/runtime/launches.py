@@ -15,11 +15,10 @@ from pathlib import Path
 import psutil
 import torch
 
-from reprolm.config.hardware import HardwareSettings
-from reprolm.config.training import ParallelSettings
 from reprolm.core import files
 from reprolm.core.errors import Stopped, UserError
 from reprolm.runtime.launch import launch
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 
 
 def note(name, world, **facts):

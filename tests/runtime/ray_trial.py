@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 
 import reprolm
-from reprolm.config.executor import ExecutorSettings
-from reprolm.config.filter import FilterSettings
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
-from reprolm.corpus.filters.corpus import filter_corpus
+from reprolm.data.filter.corpus import filter_corpus
+from reprolm.data.filter.settings import FilterSettings
+from reprolm.data.tokenize.shards import encode_corpus
 from reprolm.runtime.executor import Executor
-from reprolm.tokens.shards import encode_corpus
+from reprolm.runtime.settings import ExecutorSettings
 
 HEAD = "127.0.0.1:6379"
 

@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from reprolm.config.hardware import HardwareSettings
-from reprolm.config.training import ParallelSettings
 from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.runtime.launch import launch
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from tests.runtime.trials import LAUNCHES, Trial, alive, enter, two_nodes
 
 slow = pytest.mark.slow

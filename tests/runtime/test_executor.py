@@ -7,9 +7,9 @@ import time
 import psutil
 import pytest
 
-from reprolm.config.executor import ExecutorSettings
 from reprolm.core.errors import UserError
 from reprolm.runtime.executor import Executor
+from reprolm.runtime.settings import ExecutorSettings
 from tests.runtime.shard_functions import misbehave, square, wait_for_gate
 
 

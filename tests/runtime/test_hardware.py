@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from reprolm.core.errors import UserError
+from reprolm.model.precision import choose_dtype
 from reprolm.runtime import hardware
-from tests.workspace import ROOT, environment
+from tests.driver import ROOT, environment
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ from tests.workspace import ROOT, environment
 )
 def test_auto_precision_is_bf16_only_where_the_processor_has_it(flags, dtype, monkeypatch):
     monkeypatch.setattr(Path, "read_text", lambda _: f"model name\t: A\nflags\t\t: fpu {flags}\n")
-    assert hardware.precision("auto", torch.device("cpu")) == dtype
+    assert choose_dtype("auto", torch.device("cpu")) == dtype
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

@@ -3,9 +3,8 @@ import signal
 
 import pytest
 
-from reprolm.config.hardware import HardwareSettings
-from reprolm.config.training import ParallelSettings
 from reprolm.runtime.launch import launch
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from tests.runtime.trials import LAUNCHES, Trial, alive
 
 slow = pytest.mark.slow

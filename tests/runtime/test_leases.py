@@ -10,7 +10,7 @@ import torch
 from reprolm.core.errors import UserError
 from reprolm.runtime import hardware, leases
 from reprolm.runtime.hardware import Accelerator
-from tests.workspace import ROOT, environment
+from tests.driver import ROOT, environment
 
 HOLDER = """
 import sys

@@ -13,7 +13,7 @@ import pytest
 import reprolm
 from benchmarks.corpus import prepare
 from reprolm.core import files
-from tests.tokens.corpora import speeches, train
+from tests.data.tokenize.corpora import speeches, train
 
 pytestmark = pytest.mark.slow
 

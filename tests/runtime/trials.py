@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from reprolm.core import files
-from tests.workspace import ROOT, environment, wait_for
+from tests.driver import ROOT, environment, wait_for
 
 LAUNCHES = [sys.executable, "-m", "tests.runtime.launches"]
 

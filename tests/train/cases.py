@@ -7,17 +7,17 @@ import torch
 from torch.nn.functional import cross_entropy, logsigmoid
 from transformers import AutoModelForCausalLM
 
-from reprolm.config.hardware import HardwareSettings
-from reprolm.config.model import ModelShape
-from reprolm.config.training import ParallelSettings, PhaseSettings
-from reprolm.phases.preference import Preference
-from reprolm.tokens.rows import IGNORED, INPUTS, POSITIONS, TARGETS, blank_rows
-from reprolm.tokens.vocabulary import Vocabulary
-from reprolm.train import architecture
-from reprolm.train.job import Job
-from reprolm.train.lora import Lora
-from reprolm.train.mixture import Mixture
-from reprolm.train.schedule import Schedule
+from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS, blank_rows
+from reprolm.data.rows.vocabulary import Vocabulary
+from reprolm.model import architecture
+from reprolm.model.lora import Lora
+from reprolm.model.settings import ModelShape
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
+from reprolm.train.loop.mixture import Mixture
+from reprolm.train.loop.schedule import Schedule
+from reprolm.train.loop.settings import PhaseSettings
+from reprolm.train.loop.training_job import Job
+from reprolm.train.phases.preference import Preference
 
 VOCABULARY, LENGTH = Vocabulary(np.ones(97, np.int64), eos=0, bos=None), 32
 # 8 heads with 2 KV heads, and a RoPE base far from the default, expose a wrong order or setting.

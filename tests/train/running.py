@@ -8,8 +8,8 @@ from reprolm.core import files
 from reprolm.core.errors import Stopped
 from reprolm.core.journal import Journal
 from reprolm.runtime.launch import launch
-from reprolm.train import loop
-from reprolm.train.runs import RUN_FACTS, RUN_FORMAT, Run, read_log
+from reprolm.train.loop import loop
+from reprolm.train.loop.runs import RUN_FACTS, RUN_FORMAT, Run, read_log
 
 
 def new_run(folder, job):

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from reprolm.checks import trial
-from reprolm.config.hardware import HardwareSettings
+from reprolm.doctor import device_trial
 from reprolm.runtime import hardware
-from reprolm.train import checkpoint
+from reprolm.runtime.settings import HardwareSettings
+from reprolm.train.loop import checkpoint
 from tests.train import test_layouts as layouts
 from tests.train.cases import MOE, plain_training
 from tests.train.running import new_run, run_all
@@ -113,5 +113,5 @@ def test_doctor_passes_the_kernels(device, cwd):
     job = job_on(
         device, "alone", precision="bf16", compile="none" if device == "cpu" else "default"
     )
-    statuses = {finding.check: finding.status for finding in trial.on_devices(job)}
+    statuses = {finding.check: finding.status for finding in device_trial.on_devices(job)}
     assert statuses == {"matmul": "ok", "attention": "ok", "all-reduce": "skipped", "layout": "ok"}

@@ -16,10 +16,10 @@ from reprolm.core.errors import Stopped, UserError
 from reprolm.core.journal import Journal
 from reprolm.core.stage import flatten
 from reprolm.runtime.world import World
-from reprolm.train import loop, runs
+from reprolm.train.loop import loop, runs
+from tests.driver import Workspace
 from tests.train.cases import Rows, make_job, plain_training
 from tests.train.running import history, new_run, train
-from tests.workspace import Workspace
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/v1"
 
@@ -117,7 +117,7 @@ def test_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_pa
     ) as error:
         train(dataclasses.replace(job, lr=1e39), run.folder)
     (kept,) = [step for step in run.steps() if f"step-{step:06}" in str(error.value)]
-    from reprolm.train import checkpoint
+    from reprolm.train.loop import checkpoint
 
     saved = checkpoint.weights_in(run.checkpoint(kept))
     assert all(saved(key).isfinite().all() for key in checkpoint.shapes(run.checkpoint(kept)))

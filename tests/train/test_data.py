@@ -7,19 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprolm.tokens import stream
-from reprolm.tokens.rows import INPUTS, POSITIONS, TARGETS
-from reprolm.train.mixture import Mixture, shuffled
+from reprolm.data.rows import token_rows
+from reprolm.data.rows.layout import INPUTS, POSITIONS, TARGETS
+from reprolm.train.loop.mixture import Mixture, shuffled
 
 
-class Shards(stream.TokenRows):
+class Shards(token_rows.TokenRows):
     """Token n of the corpus is n % 7, cut into shards held in memory."""
 
     def __init__(self, sizes, monkeypatch, folder, **options):
         self.everything = np.arange(sum(sizes)) % 7
         names = [folder / str(number) for number in range(len(sizes))]
         pieces = dict(zip(names, np.split(self.everything, np.cumsum(sizes)[:-1]), strict=True))
-        monkeypatch.setattr(stream, "_open", lambda prefix, _: pieces[prefix])
+        monkeypatch.setattr(token_rows, "_open", lambda prefix, _: pieces[prefix])
         super().__init__(dict(zip(names, sizes, strict=True)), **options)
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from reprolm.train import checkpoint
+from reprolm.train.loop import checkpoint
 from tests.train.cases import MOE, make_job, plain_training
 from tests.train.running import history, new_run, run_all, train
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 from transformers import optimization
 
-from reprolm.config.training import PhaseSettings
-from reprolm.train.phase import count_steps
-from reprolm.train.schedule import Schedule
+from reprolm.train.loop.phase import count_steps
+from reprolm.train.loop.schedule import Schedule
+from reprolm.train.loop.settings import PhaseSettings
 
 THEIRS = {
     "cosine": lambda o: optimization.get_cosine_with_min_lr_schedule_with_warmup(

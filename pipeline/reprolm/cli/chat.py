@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from reprolm.cli.terminal import harmless
 from reprolm.core import paths
 from reprolm.core.errors import UserError, say
-from reprolm.runtime import published
+from reprolm.hub import published
 
 if TYPE_CHECKING:
-    from reprolm.evaluate.session import Chat, Completion, Writer
+    from reprolm.cli.chat_session import Chat, Completion, Writer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -107,15 +107,20 @@ def _open(folder: Path, arguments: argparse.Namespace) -> "tuple[Writer, Chat | 
     import torch
     from safetensors import SafetensorError
 
-    from reprolm.evaluate.session import Chat, Completion, Sampling, Writer
-    from reprolm.runtime import hardware, stock
+    from reprolm.cli.chat_session import Chat, Completion, Sampling, Writer
+    from reprolm.model import transformers_loading
+    from reprolm.model.precision import choose_dtype
+    from reprolm.runtime import hardware
 
     name, device = arguments.model or folder, hardware.pick_device(arguments.device)
     if not (folder / "tokenizer.json").exists():
         raise UserError(f"{name} has no tokenizer.json. Save the model's tokenizer beside it.")
-    dtype = torch.float32 if device.type == "cpu" else hardware.precision("auto", device)
+    dtype = torch.float32 if device.type == "cpu" else choose_dtype("auto", device)
     try:
-        tokenizer, model = stock.load_tokenizer(folder), stock.load_model(folder, device, dtype)
+        tokenizer, model = (
+            transformers_loading.load_tokenizer(folder),
+            transformers_loading.load_model(folder, device, dtype),
+        )
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{name} cannot be loaded as a language model: {cause}") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reprolm.core import files, paths, workdir
 from reprolm.core.errors import UserError
-from reprolm.train.runs import Run, all_runs, short
+from reprolm.train.loop.runs import Run, all_runs, short
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +83,8 @@ def _newest() -> Path:
 def _export(source: Path, out: Path) -> None:
     from transformers import AutoConfig
 
-    from reprolm.train import checkpoint
-    from reprolm.train.weights import write_model
+    from reprolm.model.weights import write_model
+    from reprolm.train.loop import checkpoint
 
     model = Run(source.parent).model
     if not source.is_dir() or not model.is_dir():

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reprolm.cli.chat import find_model
-from reprolm.config.export import ExportSettings
 from reprolm.core import files, params
 from reprolm.core.errors import UserError, say
+from reprolm.export.settings import ExportSettings
 
 if TYPE_CHECKING:
-    from reprolm.convert.model import Model
+    from reprolm.export.stored_model import Model
 
 # Each option, and the key of `export` that it stands for.
 _KEYS = {"types": "gguf_types", "tp": "megatron_tp", "pp": "megatron_pp", "impl": "megatron_impl"}
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir()) and out != Path.cwd()):
         raise UserError(f"{arguments.out} exists already. Name a new folder.")
     # Here, so that --help and a wrong option do not wait for torch.
-    from reprolm.convert.formats import WRITERS
+    from reprolm.export.writers import WRITERS
 
     model = _open(arguments.source, arguments.tokenizer)
     try:
@@ -73,8 +73,8 @@ def _settings(arguments: argparse.Namespace) -> ExportSettings:
 
 
 def _open(source: str, tokenizer: Path | None) -> "Model":
-    from reprolm.convert import megatron
-    from reprolm.convert.model import open_folder
+    from reprolm.export import megatron
+    from reprolm.export.stored_model import open_folder
 
     if not megatron.is_checkpoint(folder := Path(source).expanduser()):
         if tokenizer:

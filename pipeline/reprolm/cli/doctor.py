@@ -7,9 +7,9 @@ import sys
 from dataclasses import asdict
 from importlib import metadata
 
-from reprolm.checks.finding import Finding
 from reprolm.cli.plan import add_settings, read_settings
 from reprolm.core.journal import without_secrets
+from reprolm.doctor.finding import Finding
 
 _LIBRARIES = (
     "reprolm",
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments)
-    from reprolm.checks import examination, machine
+    from reprolm.doctor import examination, machine
     from reprolm.runtime import cluster
 
     facts, findings = machine.gather(settings.hardware.device), []

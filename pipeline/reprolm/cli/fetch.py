@@ -4,11 +4,12 @@ import argparse
 import sys
 
 from reprolm.config import pipeline
+from reprolm.config.source_specs import ROLES
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
 from reprolm.core.stage import flatten
-from reprolm.corpus.specs import ROLES
-from reprolm.runtime import job, published
+from reprolm.hub import published
+from reprolm.runtime import job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

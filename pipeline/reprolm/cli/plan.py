@@ -14,7 +14,7 @@ from reprolm.core.errors import UserError
 from reprolm.runtime import environment
 
 if TYPE_CHECKING:
-    from reprolm.plan.estimate import Phase
+    from reprolm.doctor.plan.estimate import Phase
 
 ASSUMED_MFU = 0.3
 
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not 0 <= (arguments.price or 0) < math.inf:
         raise UserError(f"--price is {arguments.price:g}, but should be 0 or more.")
     settings = read_settings(arguments)
-    from reprolm.plan.estimate import estimate
+    from reprolm.doctor.plan.estimate import estimate
 
     phases = estimate(settings, None if arguments.measure else arguments.mfu, arguments.price)
     if arguments.json:
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _shown(phase: "Phase", ranks: int) -> str:
-    from reprolm.train.memory import gigabytes
+    from reprolm.doctor.memory import gigabytes
 
     def parts(sizes: dict[str, float]) -> str:
         return ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in sizes.items())
@@ -105,7 +105,7 @@ def _shown(phase: "Phase", ranks: int) -> str:
 
 
 def _total(phases: list["Phase"]) -> str:
-    from reprolm.train.memory import gigabytes
+    from reprolm.doctor.memory import gigabytes
 
     if not phases:
         return "No phase trains: pretrain.steps is 0, and sft and align have no sources."

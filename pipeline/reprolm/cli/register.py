@@ -7,9 +7,9 @@ from typing import Any
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError, say
 from reprolm.core.journal import without_secrets
-from reprolm.report import artifacts, tables
-from reprolm.runtime import registry
-from reprolm.runtime.courier import deliver_leftovers
+from reprolm.provenance.record import artifacts, tables
+from reprolm.tracking import model_registry
+from reprolm.tracking.mlflow_uploader import deliver_leftovers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _register(name: str, alias: str | None, provenance: dict[str, Any]) -> Any:
-    phase, store = provenance["phase"], registry.Registry()
+    phase, store = provenance["phase"], model_registry.Registry()
     record = provenance["stages"][phase]
     if (run := store.find_run(record["run"])) is None:
         say(f"This store lacks the run of {phase}, so it gets one made from the provenance.")

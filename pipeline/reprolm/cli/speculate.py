@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 from typing import get_args
 
+from reprolm.cli import score_tables
 from reprolm.cli.chat import find_model, within
-from reprolm.config.eval import DEVICE, Precision
-from reprolm.evaluate import fit, table
+from reprolm.evaluate import compatibility
+from reprolm.evaluate.settings import DEVICE, Precision
 
 _ROLES = {"draft": "the small model", "target": "the large model"}
 
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         sandbox.check()
     folders = {role: find_model(options[role]) for role in _ROLES}
     for role, folder in folders.items():
-        fit.check_model(options[role], folder)
+        compatibility.check_model(options[role], folder)
 
     from reprolm.evaluate import speculation
     from reprolm.evaluate.models import Model
@@ -68,4 +69,4 @@ def run(arguments: argparse.Namespace) -> None:
     for role, model in (("draft", draft), ("target", target)):
         where = f"{model.precision} on {model.network.device}"
         print(f"{role}: {model.name}, weights {model.sha256[:12]}, {where}")
-    print(f"\n{table.speculation(figures)}")
+    print(f"\n{score_tables.speculation(figures)}")

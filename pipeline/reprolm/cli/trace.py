@@ -15,10 +15,18 @@ from typing import Any
 from reprolm.cli.terminal import harmless
 from reprolm.core import paths
 from reprolm.core.errors import UserError
-from reprolm.trace import documents, records
-from reprolm.trace.findings import STATUSES, Findings, Holder, Piece
-from reprolm.trace.history import PHASES, History, first_phase, history, logged, outdated, run_at
-from reprolm.trace.passage import Passage
+from reprolm.provenance.trace import chats, documents
+from reprolm.provenance.trace.findings import STATUSES, Findings, Holder, Piece
+from reprolm.provenance.trace.history import (
+    PHASES,
+    History,
+    first_phase,
+    history,
+    logged,
+    outdated,
+    run_at,
+)
+from reprolm.provenance.trace.passage import Passage
 
 _MEANINGS = {
     "train": "kept for training",
@@ -89,7 +97,7 @@ def _text(
         raise UserError("there is no data to search yet. Run `dvc repro` or `dvc pull`.")
     found, lines = Findings(), []
     for each in histories:
-        own = (documents if each.phase == "pretrain" else records).find(passage, each, limit)
+        own = (documents if each.phase == "pretrain" else chats).find(passage, each, limit)
         found += Findings(own.holders, own.counts, [*own.gaps, *each.gaps])
         lines.append(each.title)
         for holder in own.holders:
@@ -155,7 +163,7 @@ def _verdict(found: Findings, histories: list[History]) -> str:
 
 
 def _step(trained: History, step: int) -> tuple[dict[str, Any], list[str]]:
-    pieces = (documents if trained.phase == "pretrain" else records).of_step(trained, step)
+    pieces = (documents if trained.phase == "pretrain" else chats).of_step(trained, step)
     entry = logged(trained.run).get(step, {}) if trained.run else {}
     figures: dict[str, float] = {k: entry[k] for k in ("loss", "grad_norm", "lr") if k in entry}
     facts = [f"{pieces[-1].sequence:,} sequences", *(f"{k} {v:.4g}" for k, v in figures.items())]

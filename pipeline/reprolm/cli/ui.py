@@ -8,8 +8,8 @@ import sys
 from reprolm.core import paths
 from reprolm.core.errors import UserError, warn
 from reprolm.core.journal import without_secrets
-from reprolm.runtime.courier import deliver_leftovers
-from reprolm.runtime.tracking import connect, store_uri
+from reprolm.tracking.mlflow_runs import connect, store_uri
+from reprolm.tracking.mlflow_uploader import deliver_leftovers
 
 _LOOPBACK = "127.0.0.1"
 

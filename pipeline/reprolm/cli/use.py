@@ -3,11 +3,11 @@
 import argparse
 
 from reprolm.config import pipeline
+from reprolm.config.catalogue import by_priority
 from reprolm.config.compose import composed
 from reprolm.config.render import render
 from reprolm.core import files, params, paths
 from reprolm.core.errors import UserError, warn
-from reprolm.corpus.catalogue import by_priority
 
 _GROUPS = ("recipe", "model", "hardware")
 _PATHS = (".path", ".init_from", ".branch_from")

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from reprolm.cli.terminal import harmless
-from reprolm.config.hardware import HardwareSettings
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
-from reprolm.report import artifacts
+from reprolm.provenance.record import artifacts
+from reprolm.provenance.trace.history import PHASES, History, first_phase, history, run_at
 from reprolm.runtime import environment
-from reprolm.trace.history import PHASES, History, first_phase, history, run_at
+from reprolm.runtime.settings import HardwareSettings
 
 TOLERANCE = 0.1
 
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     if chosen:
         values = params.read_yaml(paths.PARAMS).get("hardware", {}) if paths.PARAMS.exists() else {}
         environment.apply(params.validate(HardwareSettings, values, paths.PARAMS))
-        from reprolm.trace.replay import replay  # Only now, as it imports torch.
+        from reprolm.provenance.trace.replay import replay  # Only now, as it imports torch.
 
         outcome = replay(*chosen, arguments.tolerance)
         print(outcome.sentence, flush=True)

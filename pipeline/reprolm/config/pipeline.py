@@ -4,22 +4,21 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from reprolm.config.align import Alignment
-from reprolm.config.chat import ChatSplit
-from reprolm.config.eval import EvalSettings
-from reprolm.config.executor import ExecutorSettings
-from reprolm.config.export import ExportSettings
-from reprolm.config.filter import FilterSettings
-from reprolm.config.finetune import FineTuning
-from reprolm.config.hardware import HardwareSettings
-from reprolm.config.model import ModelSettings
-from reprolm.config.pretrain import PretrainSettings
-from reprolm.config.sources import SourceSettings
-from reprolm.config.tokenizer import TokenizerSettings
-from reprolm.config.training import ParallelSettings, Rate, Seed, check_layout
 from reprolm.core import params
 from reprolm.core.errors import UserError
 from reprolm.core.params import Name, Settings
+from reprolm.data.chat.settings import ChatSplit
+from reprolm.data.filter.settings import FilterSettings
+from reprolm.data.sources.settings import SourceSettings
+from reprolm.data.tokenize.settings import TokenizerSettings
+from reprolm.evaluate.settings import EvalSettings
+from reprolm.export.settings import ExportSettings
+from reprolm.model.settings import ModelSettings
+from reprolm.runtime.settings import ExecutorSettings, HardwareSettings, ParallelSettings
+from reprolm.train.loop.settings import Rate, Seed, check_layout
+from reprolm.train.phases.finetune_settings import FineTuning
+from reprolm.train.phases.preference_settings import Alignment
+from reprolm.train.phases.pretrain_settings import PretrainSettings
 
 TRIAL_DOCUMENTS = 200
 

@@ -9,8 +9,8 @@ from pydantic.fields import FieldInfo
 
 from reprolm.config.compose import defaults
 from reprolm.config.pipeline import Params
-from reprolm.config.sources import SourceSettings
 from reprolm.core import params
+from reprolm.data.sources.settings import SourceSettings
 
 _HEADER = """# Params reference
 

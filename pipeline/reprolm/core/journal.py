@@ -1,6 +1,6 @@
 """What a stage tells the tracker: events appended to a file, one file for each pipeline run.
 
-A courier process (`reprolm.runtime.courier`) carries the events to MLflow. So no stage pays for
+A separate process (`reprolm.tracking.mlflow_uploader`) sends them to MLflow. So no stage pays for
 importing MLflow or waits on its server, and a killed stage still gets a true status.
 """
 
@@ -141,7 +141,7 @@ class Journal:
                 return
         with (self.path.parent / "courier.log").open("ab") as log:
             subprocess.Popen(
-                [sys.executable, "-m", "reprolm.runtime.courier", str(self.path)],
+                [sys.executable, "-m", "reprolm.tracking.mlflow_uploader", str(self.path)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

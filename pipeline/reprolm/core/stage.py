@@ -15,7 +15,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, params, paths, records, workdir
+from reprolm.core import files, params, paths, stage_record, workdir
 from reprolm.core.errors import Stopped, UserError, plain_errors
 from reprolm.core.journal import Journal, identify
 from reprolm.core.processes import follow_parent
@@ -93,7 +93,7 @@ class Stage:
             all_params=dict(flatten(self._values)),
             inputs={**self.inputs, "code": self.code},
             began=self.began,
-            machine=records.machine(),
+            machine=stage_record.machine(),
             **_git_state(),
             **identify(),
         )
@@ -105,7 +105,7 @@ class Stage:
             end = {"kind": "end", "run": run, "time": time.time(), "status": "FINISHED"}
             events = [*events, end]
         return {
-            **records.history(events),
+            **stage_record.history(events),
             "settings": {key: look_up(self._values, key) for key in self._entry.get("params", [])},
             "inputs": self.inputs,
             "figures": self._figures,
@@ -137,7 +137,7 @@ def run(main: Callable[[Stage], None], resumable: bool = False, recorded: bool =
                 stage.announce()
             stage.journal.write("end", status=status)
             if recorded and status == "FINISHED":
-                records.write(stage.name, stage.account())
+                stage_record.write(stage.name, stage.account())
             if time.monotonic() - started > _LONG_SECONDS:
                 stage.journal.await_delivery()
 

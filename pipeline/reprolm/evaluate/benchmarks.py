@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from reprolm.config.eval import HUMANEVAL, EvalSettings
 from reprolm.core import files, paths
 from reprolm.evaluate import humaneval, solutions, speculation
 from reprolm.evaluate.material import Material
 from reprolm.evaluate.models import Model, find_device
-from reprolm.evaluate.specs import model_folder
+from reprolm.evaluate.pinned import model_folder
+from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
 
 
 class Benchmarks:

@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy
 
 from reprolm.core.errors import UserError
 from reprolm.core.progress import Progress
-from reprolm.tokens.rows import INPUTS, POSITIONS, TARGETS, Dataset, spread
-from reprolm.tokens.score import bits_per_byte, text_bytes
-from reprolm.tokens.stream import TokenRows
+from reprolm.data.rows.bits_per_byte import bits_per_byte, text_bytes
+from reprolm.data.rows.layout import INPUTS, POSITIONS, TARGETS, Dataset, spread
+from reprolm.data.rows.token_rows import TokenRows
 
 UNIGRAM_TOKENS = 100_000_000
 _LOGITS, _LEAST_POSITIONS = 2**24, 512

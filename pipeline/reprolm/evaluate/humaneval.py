@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprolm.config.eval import HUMANEVAL
 from reprolm.core.errors import UserError, say
 from reprolm.evaluate import sandbox, task_data
 from reprolm.evaluate.confined import PASSED
+from reprolm.evaluate.settings import HUMANEVAL
 
 DATASET = "openai/openai_humaneval"
 KEY = f"eval.task_data.{HUMANEVAL}"

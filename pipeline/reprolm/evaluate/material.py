@@ -6,12 +6,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from reprolm.config.eval import HUMANEVAL, EvalSettings
 from reprolm.core import files, paths
 from reprolm.core.errors import warn
-from reprolm.corpus.sources.task_names import SUITES
+from reprolm.data.sources.task_names import SUITES
 from reprolm.evaluate import humaneval, sandbox
 from reprolm.evaluate.humaneval import Problem
+from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
 from reprolm.evaluate.task_data import Unavailable
 
 

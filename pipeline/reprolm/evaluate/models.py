@@ -12,7 +12,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from reprolm.core.errors import UserError
-from reprolm.runtime import hardware, stock
+from reprolm.model import transformers_loading
+from reprolm.model.precision import choose_dtype
+from reprolm.runtime import hardware
 
 
 def find_device(name: str) -> torch.device:
@@ -33,11 +35,11 @@ class Model:
         place = find_device(device)
         if precision == "auto" and place.type == "cpu":
             precision = "fp32"  # It is exact. A large model would not fit on a GPU in it.
-        dtype = torch.float16 if precision == "fp16" else hardware.precision(precision, place)
+        dtype = torch.float16 if precision == "fp16" else choose_dtype(precision, place)
         try:
             tokenizer, network = (
-                stock.load_tokenizer(folder),
-                stock.load_model(folder, place, dtype),
+                transformers_loading.load_tokenizer(folder),
+                transformers_loading.load_model(folder, place, dtype),
             )
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             cause = str(error).strip().partition("\n")[0]
@@ -45,7 +47,10 @@ class Model:
         if not (folder / "generation_config.json").exists():
             # A phase's folder has none, and its model would talk on past the end of its reply.
             own = network.generation_config.eos_token_id
-            stops = [*stock.stop_tokens(tokenizer), *(own if isinstance(own, list) else [own])]
+            stops = [
+                *transformers_loading.stop_tokens(tokenizer),
+                *(own if isinstance(own, list) else [own]),
+            ]
             network.generation_config.eos_token_id = [
                 stop for stop in dict.fromkeys(stops) if stop is not None
             ] or None

@@ -1,10 +1,10 @@
 """Filling the Hugging Face cache, for nodes with no internet."""
 
-from reprolm.config.eval import EvalSettings
-from reprolm.evaluate.fit import check_model
+from reprolm.config.eval_specs import pin_models
+from reprolm.evaluate.compatibility import check_model
 from reprolm.evaluate.material import Material
-from reprolm.evaluate.pins import pin_models
-from reprolm.evaluate.specs import model_folder
+from reprolm.evaluate.pinned import model_folder
+from reprolm.evaluate.settings import EvalSettings
 
 
 def prefetch(settings: EvalSettings) -> None:

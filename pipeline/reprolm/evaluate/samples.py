@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from reprolm.config.eval import EvalSettings
 from reprolm.evaluate.models import Model
-from reprolm.runtime.stock import stop_tokens
+from reprolm.evaluate.settings import EvalSettings
+from reprolm.model.transformers_loading import stop_tokens
 
 
 def write_samples(model: Model, settings: EvalSettings) -> list[dict[str, str]]:

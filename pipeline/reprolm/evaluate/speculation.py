@@ -9,7 +9,7 @@ import torch
 
 from reprolm.core.errors import UserError
 from reprolm.core.progress import Progress
-from reprolm.evaluate import decoding, fit, humaneval, solutions
+from reprolm.evaluate import compatibility, decoding, humaneval, solutions
 from reprolm.evaluate.decoding import Draft, Passes, Request
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.models import Model
@@ -28,7 +28,9 @@ def as_draft(draft: Model, target: Model, tokens: int) -> Draft:
     for model in (draft, target):
         if getattr(model.network, "_is_stateful", False):
             raise UserError(f"{model.name} has a running state, which cannot take a token back.")
-    ids = torch.tensor(fit.shared_ids(draft.tokenizer, target.tokenizer, draft.name, target.name))
+    ids = torch.tensor(
+        compatibility.shared_ids(draft.tokenizer, target.tokenizer, draft.name, target.name)
+    )
     rows = [model.network.get_output_embeddings().weight.shape[0] for model in (draft, target)]
     shared = torch.zeros(rows[0], dtype=torch.bool)
     shared[ids[ids < min(rows)]] = True

@@ -4,11 +4,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from reprolm.config.sources import SourceSettings
 from reprolm.core.errors import UserError
-from reprolm.corpus.sources import formats
-from reprolm.corpus.sources.records import Bad, Record
-from reprolm.corpus.sources.unpack import HEAD_BYTES, Unpacker
+from reprolm.data.sources import formats
+from reprolm.data.sources.records import Bad, Record
+from reprolm.data.sources.settings import SourceSettings
+from reprolm.data.sources.unpack import HEAD_BYTES, Unpacker
 
 # A loading script, which `datasets` no longer runs, is all that these hold on their main branch.
 SCRIPTED = ("EleutherAI/logiqa",)

@@ -13,12 +13,12 @@ import numpy as np
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks.manager import TaskManager, load_yaml
 
-from reprolm.config.eval import HUMANEVAL, EvalSettings
 from reprolm.core import paths
 from reprolm.core.errors import UserError
 from reprolm.core.params import suggest
-from reprolm.corpus.sources.task_names import SUITES, expand, leaves
+from reprolm.data.sources.task_names import SUITES, expand, leaves
 from reprolm.evaluate import task_data
+from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
 from reprolm.evaluate.task_data import Unavailable, cause
 
 SEED = 1234  # lm-eval's own, so that few-shot prompts are those of its command.

@@ -2,7 +2,7 @@
 
 import os
 
-from reprolm.config.hardware import HardwareDevice
+from reprolm.runtime.settings import HardwareDevice
 
 
 def apply(settings: HardwareDevice) -> None:

@@ -18,11 +18,11 @@ from typing import Any, TypeVar
 import psutil
 from tqdm import TMonitor
 
-from reprolm.config.executor import ExecutorSettings
 from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.core.processes import follow_parent
 from reprolm.core.progress import Progress
+from reprolm.runtime.settings import ExecutorSettings
 
 Task = TypeVar("Task")
 Calls = dict[str, Callable[[], None]]

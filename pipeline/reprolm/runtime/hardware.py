@@ -3,11 +3,9 @@
 import importlib
 import os
 import re
-import shlex
 import shutil
 import sysconfig
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -120,17 +118,13 @@ def claim(device: torch.device, deterministic: bool) -> str:
     return _BACKENDS[device.type]
 
 
-def precision(wanted: str, device: torch.device) -> torch.dtype:
-    if wanted != "auto":
-        return torch.bfloat16 if wanted == "bf16" else torch.float32
-    # Without instructions for it, bf16 is emulated, up to a hundred times slower than fp32.
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device has instructions for bf16."""
     if device.type == "cpu":
-        native = bool({"avx512_bf16", "amx_bf16", "bf16"} & set(_cpu("flags|Features").split()))
-    elif device.type == "npu":
-        native = _module("npu").is_bf16_supported()
-    else:
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float32
+        return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(_cpu("flags|Features").split()))
+    if device.type == "npu":
+        return _module("npu").is_bf16_supported()
+    return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _cpu(field: str) -> str:
@@ -160,17 +154,6 @@ def compiler_gaps(gpu: bool) -> list[str]:
         "Triton": not gpu or find_spec("triton") is not None,
     }
     return [name for name, found in present.items() if not found]
-
-
-def compiled(function: Callable[..., Any], mode: str, dynamic: bool) -> Callable[..., Any]:
-    from torch.utils import cpp_extension
-
-    # Inductor puts this folder into a shell command unquoted, so a space in it breaks the linker.
-    if Path(cpp_extension.TORCH_LIB_PATH).is_dir():
-        cpp_extension.TORCH_LIB_PATH = shlex.quote(cpp_extension.TORCH_LIB_PATH)
-    # CUDA graphs reuse their output buffers, which accumulation and pipelines still need.
-    mode = "max-autotune-no-cudagraphs" if mode == "max-autotune" else mode
-    return torch.compile(function, mode=mode, dynamic=dynamic)
 
 
 def describe(device: torch.device) -> str:

@@ -10,11 +10,10 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from reprolm.config.hardware import HardwareSettings
-from reprolm.config.training import ParallelSettings
 from reprolm.core.errors import UserError
 from reprolm.runtime import cluster, hardware, rank
 from reprolm.runtime.node import STACKS, STOP, Ranks, Report, Share
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from reprolm.runtime.world import World, stop_signals
 
 # A rank that dies breaks the others' connections, and their complaints may arrive first.

@@ -1,0 +1,144 @@
+"""One small file for each listed source, holding all that its download depends on."""
+
+from pathlib import Path
+from typing import Any
+
+from reprolm.config import catalogue
+from reprolm.core import files, params, paths, stage_record
+from reprolm.core.checksums import checksums
+from reprolm.core.errors import UserError, warn
+from reprolm.data.sources import local, task_names
+from reprolm.data.sources.listing import SPEC_FORMAT
+from reprolm.data.sources.settings import PLACES, SourceSettings
+
+# Each role's list in params.yaml, and its stage in dvc.yaml.
+ROLES = {
+    "corpus": ("corpus", "download"),
+    "protected": ("filter.protected", "download_protected"),
+    "sft": ("sft.sources", "download_sft"),
+    "align": ("align.sources", "download_align"),
+    "tokens": ("pretokenized", "download_tokens"),
+}
+_NO_EFFECT = {
+    "sft": ("validation",),
+    "align": ("validation",),
+    "tokens": ("validation", "max_docs", "where", "exclude"),
+}
+# This text counts in its folder's hash, so a new wording would rerun the data stages.
+_KEEP = "DVC warns of a dependency that is an empty folder.\n"
+
+
+def write_specs(
+    lists: dict[str, list[str]], sources: dict[str, SourceSettings], max_docs: int | None = None
+) -> None:
+    """`lists` has the names for each role; `max_docs` caps every source that is trained on."""
+    # Everything is checked first, so that a misspelt name prunes nothing.
+    specs: dict[Path, Any] = {}
+    for name in sources:  # Listed or not: under a misspelt name, an adjustment would be lost.
+        _look_up("corpus", name, sources)
+    for role, names in lists.items():
+        specs[paths.list_spec(role)] = names
+        for name in names:
+            if names.count(name) > 1:
+                raise UserError(f"{ROLES[role][0]} lists {name} twice. Remove one.")
+            source = _look_up(role, name, sources)
+            _check_role(role, name, source)
+            # A capped benchmark would let the rest of it into training.
+            if max_docs and role not in ("protected", "tokens"):
+                cap = min(max_docs, source.max_docs or max_docs)
+                source = source.model_copy(update={"max_docs": cap})
+            specs[paths.source_spec(role, name)] = _spec(role, name, source)
+    for path, spec in specs.items():
+        if _existing(path) != spec:
+            files.write_json(path, spec)
+    for role, names in lists.items():
+        files.write_text(paths.RAW / role / ".keep", _KEEP)
+        _prune(role, names)
+
+
+def _look_up(role: str, name: str, sources: dict[str, SourceSettings]) -> SourceSettings:
+    own = sources.get(name)
+    if own and own.place:
+        return own
+    if entry := catalogue.entries().get(name):
+        base = entry.source.model_dump(exclude_defaults=True)
+        changes = own.model_dump(exclude_unset=True) if own else {}
+        return params.validate(SourceSettings, base | changes, f"sources.{name}")
+    if own:
+        raise UserError(
+            f"sources.{name} does not say where it is, and the catalogue has no {name} to adjust. "
+            f"Mend its name, or set one of: {', '.join(PLACES)}."
+        )
+    known, where = [*sources, *catalogue.entries()], "sources or the catalogue"
+    if role == "protected":
+        # A name that passed once is not looked for again, as the search takes a second.
+        task = SourceSettings(lm_eval=name)
+        if _existing(paths.source_spec(role, name)) == _spec(role, name, task):
+            return task
+        known, where = known + task_names.names(), "sources, the catalogue or lm-eval"
+        if name in known:
+            return task
+    raise UserError(
+        f"{ROLES[role][0]} lists {name}, which is not in {where}. "
+        f"{params.suggest(name, known)} For your own files, set sources.{name}.path."
+    )
+
+
+def _check_role(role: str, name: str, source: SourceSettings) -> None:
+    key = ROLES[role][0]
+    if role != "protected" and _is_benchmark(source):
+        raise UserError(
+            f"{key} lists {name}, which is a benchmark: training on it spoils its scores. "
+            "Move it to filter.protected."
+        )
+    for setting in _NO_EFFECT.get(role, ()):
+        if getattr(source, setting):
+            raise UserError(f"sources.{name}.{setting} has no effect in {key}. Remove it.")
+
+
+def _is_benchmark(source: SourceSettings) -> bool:
+    if not source.huggingface:
+        return source.lm_eval is not None
+    benchmarks = (entry.source for entry in catalogue.entries().values() if entry.protected)
+    return any(source.huggingface.lower() == (b.huggingface or "").lower() for b in benchmarks)
+
+
+def _spec(role: str, name: str, source: SourceSettings) -> dict[str, Any]:
+    spec = {"format": SPEC_FORMAT, "source": source.model_dump(exclude_defaults=True)}
+    if source.place not in ("path", "package"):
+        return spec
+    try:
+        found = local.find(name, source, role)
+    except local.Absent as absent:
+        committed = _existing(paths.source_spec(role, name))
+        if not isinstance(committed, dict) or committed.get("source") != spec["source"]:
+            raise
+        warn(f"{absent} Keeping its last spec, so what was pulled or built from it still counts.")
+        return committed
+    sums = checksums(Path(file.location) for file in found)
+    return spec | {"checksum": files.digest({f.name: sums[Path(f.location)] for f in found})}
+
+
+def _existing(path: Path) -> Any:
+    try:
+        return files.read_json(path)
+    except UserError:
+        return None
+
+
+def _prune(role: str, names: list[str]) -> None:
+    """A source that is no longer listed would still count in its parent folder's hash."""
+    stage = ROLES[role][1]
+    # Only what a download made: anything else in data/raw is somebody's own.
+    known = {
+        *(path.stem for path in (paths.SPECS / role).glob("*.json")),
+        *(path.parent.name for path in (paths.RAW / role).glob(f"*/{files.MANIFEST}")),
+        *(path.stem.partition("@")[2] for path in paths.METRICS.glob(f"{stage}@?*.json")),
+    }
+    for name in sorted(known.difference(names)):
+        if role == "protected":  # `-S recipe=` empties the list without a word.
+            warn(f"filter.protected no longer lists {name}, so training may see it.")
+        files.remove(paths.RAW / role / name)
+        files.remove(paths.METRICS / f"{stage}@{name}.json")
+        files.remove(stage_record.FOLDER / f"{stage}@{name}.json")
+        files.remove(paths.source_spec(role, name))

@@ -1,0 +1,43 @@
+"""Whole conversations packed into rows."""
+
+from bisect import bisect_left
+from collections import defaultdict
+
+import numpy as np
+
+from reprolm.data.chat.targets import Example
+from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS
+
+
+def arrange(sizes: list[int], length: int) -> list[list[int]]:
+    """The items of each row: the longest one left, and then the longest that still fit."""
+    waiting = defaultdict(list)
+    for item, size in reversed(list(enumerate(sizes))):
+        waiting[size].append(item)
+    left, rows = sorted(waiting), []
+    while left:
+        row, room = [], length
+        while (place := bisect_left(left, room + 1) - 1) >= 0:
+            size = left[place]
+            row.append(waiting[size].pop())
+            room -= size
+            if not waiting[size]:
+                del left[place]
+        rows.append(row)
+    return rows
+
+
+def positions_taken(examples: list[Example]) -> int:
+    """An example's last token is only a target."""
+    return sum(len(example.ids) - 1 for example in examples)
+
+
+def to_row(examples: list[Example], length: int) -> np.ndarray:
+    row, start = np.zeros((3, length), np.int32), 0
+    row[TARGETS] = IGNORED
+    for ids, marks in examples:
+        place = slice(start, start := start + len(ids) - 1)
+        row[INPUTS, place] = ids[:-1]
+        row[TARGETS, place] = np.where(marks[1:], ids[1:], IGNORED)
+        row[POSITIONS, place] = np.arange(len(ids) - 1)
+    return row

@@ -1,0 +1,35 @@
+"""Settings of the chat and pairs stages, which prepare the data of sft and align."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from reprolm.core.params import Name, Settings
+from reprolm.data.rows.settings import ModelLength
+from reprolm.runtime.settings import ExecutorSettings
+
+
+class ChatSplit(Settings):
+    val_share: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    """Share of the prompts held out for validation."""
+
+
+class Protection(Settings):
+    """The keys of `filter` that apply to chat data too."""
+
+    protected: list[Name]
+    quote_words: int
+
+
+class ChatData(Settings):
+    model: ModelLength
+    filter: Protection
+    executor: ExecutorSettings
+
+
+class ChatParams(ChatData):
+    sft: ChatSplit
+
+
+class PairsParams(ChatData):
+    align: ChatSplit

@@ -1,0 +1,132 @@
+"""The second pass: pack a part's kept records, list its dropped ones, and show a few."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tokenizers import Tokenizer
+
+from reprolm.core import files
+from reprolm.data.chat import judge, packing
+from reprolm.data.chat.targets import Example
+from reprolm.data.filter.parts import Shelf
+
+SPLITS = ("train", "val")
+OPEN, CLOSE = "⟦⟧"
+# A line for each packed item. A record has several when its template rewrites earlier replies.
+_KEPT = pa.schema({"id": pa.string(), "split": pa.string(), "row": pa.int64(), "cut": pa.bool_()})
+
+
+@dataclass(frozen=True)
+class Write:
+    scan: judge.Scan
+    shelf: Shelf
+    verdicts: np.ndarray
+
+
+def write(task: Write, out: Path) -> dict[str, Any]:
+    part, length = task.scan.part, task.scan.length * (1 + task.scan.pairs)
+    folder, verdicts = task.shelf.folder / part.name, task.verdicts
+    records, examples = judge.read_records(folder), list(judge.read_examples(folder))
+    kept = verdicts["original"] == records["number"]
+    counts = Counter(read=part.end - part.first, kept=int(kept.sum()))
+    counts["cut"] = int(records["cut"][kept].sum())
+    rows, homes = {}, list[tuple[int, str, int]]()
+    for split, side in zip(SPLITS, (~verdicts["val"], verdicts["val"]), strict=True):
+        members = np.flatnonzero(kept & side).tolist()
+        # The halves of a pair stay together.
+        if task.scan.pairs:
+            owners, items = members, [examples[place] for place in members]
+        else:
+            owners = [place for place in members for _ in examples[place]]
+            items = [[one] for place in members for one in examples[place]]
+        plan = _save_rows(out / f"{split}.npy", items, length) if items else []
+        homes += [(owners[item], split, row) for row, held in enumerate(plan) for item in held]
+        rows[split] = len(plan)
+        counts[split] = len(members)
+        counts["positions"] += rows[split] * length
+        counts["tokens"] += sum(map(packing.positions_taken, items))
+        counts["supervised_tokens"] += sum(int(one.marks.sum()) for item in items for one in item)
+
+    if homes:
+        _save_kept(out / "kept.parquet", sorted(homes), records, task.shelf)
+    originals = task.shelf.ids(verdicts["original"][~kept])
+    copies = zip(records["number"][~kept].tolist(), originals, strict=True)
+    drops = judge.read_dropped(folder) + [(n, "duplicate", f"it repeats {o}") for n, o in copies]
+    firsts = _save_dropped(out / "dropped.jsonl", sorted(drops), task.shelf)
+    shown = {int(records["number"][place]): examples[place] for place in np.flatnonzero(kept)}
+    return {
+        "counts": counts,
+        "rows": rows,
+        "reasons": Counter(reason for _, reason, _ in drops),
+        "firsts": firsts,
+        "shown": _show(shown, task),
+        "files": {path.name: files.sha256(path) for path in sorted(out.iterdir())},
+    }
+
+
+def _save_rows(path: Path, items: list[list[Example]], length: int) -> list[list[int]]:
+    plan = packing.arrange([packing.positions_taken(item) for item in items], length)
+    with path.open("wb") as file:
+        header = {"descr": "<i4", "fortran_order": False, "shape": (len(plan), 3, length)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for row in plan:
+            file.write(packing.to_row([one for item in row for one in items[item]], length).data)
+    return plan
+
+
+def _save_kept(
+    path: Path, homes: list[tuple[int, str, int]], records: np.ndarray, shelf: Shelf
+) -> None:
+    places, splits, rows = map(list, zip(*homes, strict=True))
+    columns = [shelf.ids(records["number"][places]), splits, rows, records["cut"][places]]
+    pq.write_table(pa.table(columns, schema=_KEPT), path, compression="zstd")
+
+
+def _save_dropped(path: Path, drops: list[tuple[int, str, str]], shelf: Shelf) -> dict[str, str]:
+    """Returns the first case of each reason."""
+    firsts: dict[str, str] = {}
+    if drops:
+        names = shelf.ids(np.array([number for number, _, _ in drops], np.int64))
+        with path.open("w", encoding="utf-8") as file:
+            for name, (_, reason, detail) in zip(names, drops, strict=True):
+                row = {"id": name, "reason": reason, "detail": _printable(detail)}
+                file.write(json.dumps(row, ensure_ascii=False) + "\n")
+                firsts.setdefault(reason, f"{name}: {row['detail']}")
+    return firsts
+
+
+def _printable(detail: str) -> str:
+    """A detail quotes the data, and is shown in a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in detail)
+
+
+def _show(kept: dict[int, list[Example]], task: Write) -> str:
+    """The first two records and the one with the most replies, decoded from what is trained on."""
+    if not kept:
+        return ""
+    tokenizer = Tokenizer.from_file(str(task.scan.tokenizer / "tokenizer.json"))
+    fullest = max(kept, key=lambda number: sum(map(judge.count_replies, kept[number])))
+    numbers, text = sorted({*list(kept)[:2], fullest}), ""
+    for number, name in zip(numbers, task.shelf.ids(np.array(numbers)), strict=True):
+        for place, example in enumerate(kept[number]):
+            side = (" (chosen)", " (rejected)")[place] if task.scan.pairs else ""
+            text += f"--- {name}{side}\n{marked(example, tokenizer)}\n\n"
+    return text
+
+
+def marked(example: Example, tokenizer: Tokenizer) -> str:
+    text, count, seen = "", 0, 0
+    for learnt, run in groupby(example.marks):
+        # From the start each time, as some decoders drop a leading space.
+        count += len(list(run))
+        so_far = tokenizer.decode(example.ids[:count].tolist(), skip_special_tokens=False)
+        text += f"{OPEN}{so_far[seen:]}{CLOSE}" if learnt else so_far[seen:]
+        seen = len(so_far)
+    return text

@@ -1,0 +1,51 @@
+"""Compiling the kernels once for each machine, whatever the number of workers and workspaces."""
+
+import fcntl
+import importlib.util
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+from reprolm.core import files
+
+
+@cache
+def kernels() -> ModuleType:
+    """The module `kernels`, imported from a copy that is named for its content.
+
+    numba keys its cache by a file's place and time, and both are new in every clone and every
+    queued experiment. It adds the processor and its own version itself.
+    """
+    source = Path(__file__).with_name("kernels.py")
+    name = f"reprolm_kernels_{files.sha256(source)[:16]}"
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        copy = home / "reprolm" / "kernels" / f"{name}.py"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with copy.with_suffix(".lock").open("w") as lock:
+            import numba
+
+            ready = copy.with_suffix(f".{numba.__version__}.{sys.implementation.cache_tag}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not copy.exists():
+                files.write_text(copy, source.read_text(encoding="utf-8"))
+            elif ready.exists():
+                fcntl.flock(lock, fcntl.LOCK_UN)
+            module = _import(name, copy)
+            ready.touch()
+            return module
+    except (OSError, RuntimeError):
+        # No home folder, or a read-only one: numba caches beside the source.
+        import reprolm.data.filter.kernels as in_place
+
+        return in_place
+
+
+def _import(name: str, path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,120 @@
+"""Removal on request: the documents that `filter.remove` lists, and every copy of them.
+
+Left to deduplication, a copy would stay once the document that it repeats had gone. So each
+document of the corpus is compared with the listed ones, whichever came first.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from numpy.typing import NDArray
+
+from reprolm.core import files
+from reprolm.core.errors import UserError, warn
+from reprolm.data.filter import minhash
+from reprolm.data.filter.parts import Part
+from reprolm.data.filter.rules import masked
+from reprolm.data.filter.settings import FilterSettings
+from reprolm.data.filter.words import Words, content_hashes, split_words
+from reprolm.runtime.executor import Executor
+
+_CHECKSUM = re.compile("xxh3:([0-9a-f]{16})")
+# Bands for this much less than the threshold miss under two in a million of the pairs at it.
+_MARGIN = 0.2
+_SHOWN = 10
+
+
+def checksum(text: str) -> str:
+    """Names a document by its raw text, so it holds when the lines of its file move."""
+    return f"xxh3:{xxhash.xxh3_128_hexdigest(text.encode())[:16]}"
+
+
+def find_listed(
+    parts: list[Part], settings: FilterSettings, executor: Executor, folder: Path, trial: bool
+) -> Path | None:
+    """Write the file that `Removed` reads. None stands for nothing to remove."""
+    if not settings.remove:
+        return None
+    results = executor.run(_find, {part.name: (part, settings) for part in parts}, folder)
+    found = {entry for entries in results.values() for entry in entries}
+    if missing := [entry for entry in dict.fromkeys(settings.remove) if entry not in found]:
+        more = f" and {len(missing) - _SHOWN:,} more" if len(missing) > _SHOWN else ""
+        fault = f"filter.remove: no document of the corpus is {', '.join(missing[:_SHOWN])}{more}."
+        if not trial:
+            raise UserError(
+                f"{fault} `reprolm trace --text` gives a document's id and checksum. Take the "
+                "entry off the list if its source no longer has it. A chat record is removed "
+                "through filter.protected."
+            )
+        warn(f"{fault} A trial reads only the start of each source.")
+    listed = [row for name in results for row in files.read_json(folder / name / "listed.json")]
+    files.write_json(folder / "listed.json", listed)
+    return folder / "listed.json" if listed else None
+
+
+def _find(task: tuple[Part, FilterSettings], out: Path) -> list[str]:
+    """Saves the number and masked text of each listed document. Returns the entries that match."""
+    part, settings = task
+    entries = set(settings.remove)
+    ids = pa.array(settings.remove)
+    sums = np.array([int(m[1], 16) for m in map(_CHECKSUM.fullmatch, entries) if m], np.uint64)
+    listed, found = [], set()
+    for first, batch in part.batches("id", "text"):
+        chosen = pc.is_in(batch["id"], ids).to_numpy(zero_copy_only=False)
+        if len(sums):
+            chosen |= np.isin(content_hashes(batch["text"])[0], sums)
+        for row in np.flatnonzero(chosen).tolist():
+            found |= entries & {batch["id"][row].as_py(), checksum(batch["text"][row].as_py())}
+            listed.append((first + row, masked(batch["text"][row : row + 1], settings)[0].as_py()))
+    files.write_json(out / "listed.json", listed)
+    return sorted(found)
+
+
+class Removed:
+    def __init__(self, listed: Path, similarity: float | None) -> None:
+        numbers, texts = zip(*files.read_json(listed), strict=True)
+        array = pa.array(texts, pa.large_string())
+        self._numbers, self._similarity = np.array(numbers), similarity
+        self._hashes, self._words = content_hashes(array), split_words(array)
+        signatures, shingles = minhash.sketch(self._words)
+        self._buckets: dict[int, list[int]] = {}
+        if similarity:
+            places = np.flatnonzero(shingles)
+            keys = minhash.band_keys(signatures[places], similarity - _MARGIN)
+            for place, bands in zip(places.tolist(), keys.tolist(), strict=True):
+                for key in bands:
+                    self._buckets.setdefault(key, []).append(place)
+        self._keys = np.array(sorted(self._buckets), np.uint64)
+
+    def matches(
+        self, first: int, hashes: NDArray[np.uint64], words: Words, signatures: NDArray[np.uint32]
+    ) -> Iterator[tuple[int, int, float]]:
+        """The rows of a batch that must go, the listed document that each is like, and how much."""
+        copies = set()
+        for row in np.flatnonzero(np.isin(hashes[0], self._hashes[0])).tolist():
+            same = self._numbers[(self._hashes == hashes[:, [row]]).all(0)].tolist()
+            if same:
+                copies.add(row)
+                yield row, first + row if first + row in same else same[0], 1.0
+        if not self._similarity or not self._buckets:
+            return
+        keys = minhash.band_keys(signatures, self._similarity - _MARGIN)
+        slots = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
+        shared = self._keys[slots] == keys
+        for row in sorted(set(np.flatnonzero(shared.any(1)).tolist()) - copies):
+            own = _shingles(words, row)
+            places = {p for key in keys[row, shared[row]].tolist() for p in self._buckets[key]}
+            for place in sorted(places):
+                similarity = minhash.jaccard(own, _shingles(self._words, place))
+                if similarity >= self._similarity:
+                    yield row, int(self._numbers[place]), similarity
+                    break
+
+
+def _shingles(words: Words, row: int) -> NDArray[np.uint64]:
+    return minhash.shingles(words.hashes[words.starts[row] : words.starts[row + 1]])

@@ -1,0 +1,106 @@
+"""The first pass over the text: judge each document alone, and note what deduplication needs."""
+
+import struct
+from bisect import bisect_right
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reprolm.data.filter import minhash, rules
+from reprolm.data.filter.parts import Part, Shelf, write_ids
+from reprolm.data.filter.protected import Index
+from reprolm.data.filter.removal import Removed
+from reprolm.data.filter.rules import Reason
+from reprolm.data.filter.settings import FilterSettings
+from reprolm.data.filter.shuffle import RunWriter
+from reprolm.data.filter.words import content_hashes, split_words
+
+# What becomes of a document. `match` is the number of the document that it repeats or quotes.
+VERDICT = np.dtype([("reason", np.uint8), ("match", np.int64), ("score", np.float32)])
+_OPEN_FILES = 256
+
+
+@dataclass(frozen=True)
+class Scan:
+    part: Part
+    settings: FilterSettings
+    protected: Path | None
+    removed: Path | None
+
+
+def scan(task: Scan, out: Path) -> dict[str, Any]:
+    settings = task.settings
+    index = Index(task.protected) if task.protected else None
+    removed = Removed(task.removed, settings.similarity) if task.removed else None
+    contents, bands = RunWriter(out, "contents"), RunWriter(out, "bands")
+    ids, written = [], 0
+    with (
+        (out / "verdicts").open("wb") as all_verdicts,
+        (out / "words").open("wb") as all_words,
+        (out / "bounds").open("wb") as all_bounds,
+    ):
+        all_bounds.write(bytes(8))
+        for first, batch in task.part.batches("id", "text", "license"):
+            # Masks come first, since they can make two documents the same.
+            texts = rules.masked(batch["text"], settings)
+            words = split_words(texts)
+            signatures, shingles = minhash.sketch(words)
+            verdicts = np.zeros(len(texts), VERDICT)
+            verdicts["reason"], verdicts["score"] = rules.judge(
+                texts, batch["license"], words, shingles, settings
+            )
+            for row, match, quoted in index.matches(words, settings.quote_words) if index else ():
+                if not verdicts["reason"][row]:
+                    verdicts[row] = Reason.protected, match, quoted
+            hashes = content_hashes(texts)
+            if removed:
+                for row, match, similarity in removed.matches(first, hashes, words, signatures):
+                    verdicts[row] = Reason.removed, match, similarity
+            passed = verdicts["reason"] == Reason.kept
+            contents.add(*hashes[:, passed], first + np.flatnonzero(passed))
+            if settings.similarity:
+                # Documents shorter than a shingle all have the same signature, and no likeness.
+                rows = np.flatnonzero(passed & (shingles > 0))
+                keys = minhash.band_keys(signatures[rows], settings.similarity)
+                bands.add(keys.ravel(), np.repeat(first + rows, keys.shape[1]))
+                all_words.write(words.hashes.data)
+                all_bounds.write((written + words.starts[1:]).data)
+                written += len(words.hashes)
+            all_verdicts.write(verdicts.tobytes())
+            ids.append(batch["id"])
+    write_ids(out, ids)
+    return {"contents": contents.finish(), "bands": bands.finish()}
+
+
+def read_verdicts(shelf: Shelf, part: Part) -> NDArray[np.void]:
+    return np.fromfile(shelf.folder / part.name / "verdicts", VERDICT)
+
+
+class WordReader:
+    """Any scanned document's words. It reads rather than maps, so memory stays level."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._folder, self._firsts = shelf.folder, shelf.firsts().tolist()
+        self._open: dict[tuple[int, str], BinaryIO] = {}
+
+    def read(self, document: int) -> NDArray[np.uint32]:
+        part = bisect_right(self._firsts, document) - 1
+        row = document - self._firsts[part]
+        start, end = struct.unpack("2q", self._bytes(part, "bounds", 8 * row, 16))
+        return np.frombuffer(self._bytes(part, "words", 4 * start, 4 * (end - start)), np.uint32)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def _bytes(self, part: int, name: str, start: int, count: int) -> bytes:
+        if (part, name) not in self._open:
+            if len(self._open) >= _OPEN_FILES:
+                self.close()
+            self._open[part, name] = (self._folder / str(part) / name).open("rb", buffering=512)
+        file = self._open[part, name]
+        file.seek(start)
+        return file.read(count)

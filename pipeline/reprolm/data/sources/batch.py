@@ -1,0 +1,145 @@
+"""A worker's job: some of a source's files in, Parquet parts out."""
+
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from reprolm.core import files
+from reprolm.core.progress import Progress
+from reprolm.data.sources import columns, formats
+from reprolm.data.sources.columns import CHAT_ROLES, Row, Skipped
+from reprolm.data.sources.listing import File
+from reprolm.data.sources.part_writer import PartWriter
+from reprolm.data.sources.settings import SourceSettings
+from reprolm.data.sources.tally import Tally
+from reprolm.data.sources.unpack import HEAD_BYTES, Unpacker
+
+# A file that opens with this many bad rows has another layout than we think.
+_HOPELESS = 1000
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    role: str
+    source: SourceSettings
+    files: list[File]
+    spool: Path
+    """Where remote files are kept until their batch is done."""
+    limit: int | None = None
+    """Stop after this many documents. Remote files are then streamed, and not kept."""
+
+    @property
+    def key(self) -> str:
+        """Names the finished work, so that it is never taken for another batch's."""
+        settings = self.source.model_dump(exclude={"max_bad_share"})  # It changes no row.
+        return files.digest([settings, self.limit, *map(vars, self.files)])[:24]
+
+    def copy_of(self, file: File) -> Path:
+        return self.spool / files.digest(vars(file))[:24]
+
+
+def convert(batch: Batch, out: Path) -> dict[str, Any]:
+    chat = batch.role in CHAT_ROLES
+    writer = PartWriter(out, ["id", "record"] if chat else ["id", "text", "license", "split"])
+    reader, origins = _Reader(batch, out), {}
+    for file in batch.files:
+        if reader.tally.kept == batch.limit:
+            break
+        raw, origins[file.name] = _open(file, batch)
+        with io.BufferedReader(raw, HEAD_BYTES) as stream:
+            for place, row in reader.kept(file, stream):
+                ending = () if chat else (row.license, file.split)
+                writer.add((f"{batch.name}/{place}", row.content, *ending))
+    parts = writer.close()
+    for file in batch.files:
+        if file.via and not batch.limit:
+            batch.copy_of(file).unlink()
+    return {"tally": vars(reader.tally), "parts": parts, "origins": origins}
+
+
+def copy(batch: Batch, out: Path) -> dict[str, Any]:
+    """Take the files as they are. Never a link, as DVC would make the user's file read-only."""
+    origins = {}
+    for index, file in enumerate(batch.files):
+        path, origins[file.name] = _whole(file, batch)
+        (shutil.move if file.via else shutil.copyfile)(path, out / str(index))
+    return {"origins": origins}
+
+
+def _open(file: File, batch: Batch) -> tuple[Any, str | None]:
+    """The file's bytes and their SHA-256, which for a file read in part is the publisher's."""
+    if not batch.limit:
+        path, checksum = _whole(file, batch)
+        return io.FileIO(path), checksum
+    if not file.via:
+        return io.FileIO(file.location), None
+    from reprolm.data.sources.remote import RemoteFile
+
+    return RemoteFile(f"{batch.name}, {file.name}", file), file.sha256
+
+
+def _whole(file: File, batch: Batch) -> tuple[Path, str]:
+    if not file.via:
+        return Path(file.location), files.sha256(Path(file.location))
+    from reprolm.data.sources.remote import fetch
+
+    return batch.copy_of(file), fetch(f"{batch.name}, {file.name}", file, batch.copy_of(file))
+
+
+class _Reader:
+    """Turns files into rows, and accounts for every record."""
+
+    def __init__(self, batch: Batch, scratch: Path) -> None:
+        self._batch, self._scratch, self.tally = batch, scratch, Tally()
+
+    def kept(self, file: File, stream: Any) -> Iterator[tuple[str, Row]]:
+        batch, tally, source = self._batch, self.tally, self._batch.source
+        bad_from_start, position = 0, 0
+        items: Any = self._screened(file, stream)
+        if source.blobs:
+            items = self._blobs.filled(items)
+        with closing(items), Progress(f"{batch.name}, {file.name}", file.size, "B") as progress:
+            for count, (place, item) in enumerate(items, 1):
+                row = columns.convert(item, source, batch.role) if type(item) is dict else item
+                if isinstance(row, Row):
+                    tally.kept += 1
+                    tally.bytes += len(row.content)
+                    item.clear()  # Every reader up the line still holds it.
+                    yield place, row
+                    if tally.kept == batch.limit:
+                        return
+                elif isinstance(row, Skipped):
+                    tally.skipped[row.reason] += 1
+                else:
+                    tally.note(place, row)
+                    bad_from_start += 1
+                    if bad_from_start == count == _HOPELESS and source.max_bad_share < 1:
+                        raise tally.refusal(batch.name)
+                if count % 256 == 0:
+                    progress.advance(stream.tell() - position)
+                    position = stream.tell()
+
+    def _screened(self, file: File, stream: Any) -> Iterator[tuple[str, Any]]:
+        source = self._batch.source
+        unpacker = Unpacker(lambda: file.size or stream.tell(), self._scratch)
+        wanted = columns.wanted_columns(source, self._batch.role)
+        named = wanted or source.where or source.exclude or source.license_column
+        framing = self._batch.role == "protected" and not named
+        for place, record in formats.read(file.name, stream, unpacker, source, wanted, framing):
+            if isinstance(record, dict):
+                self.tally.columns = self.tally.columns or columns.column_names(record)
+                yield place, columns.screen(record, source) or record
+            else:
+                yield place, record
+
+    @cached_property
+    def _blobs(self) -> Any:
+        from reprolm.data.sources.blobs import BlobStore
+
+        return BlobStore(self._batch.name, str(self._batch.source.blobs))

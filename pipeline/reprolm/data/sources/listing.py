@@ -1,0 +1,111 @@
+"""The files of a source, wherever it is."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from reprolm.core.errors import UserError
+from reprolm.data.sources.settings import SourceSettings
+
+SPEC_FORMAT = 1
+
+PACKED_NAMES = (".gz", ".zst", ".zstd", ".bz2", ".xz", ".tgz", ".tar", ".zip")
+_FORMATS = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".jsonlines", ".jl"), "json"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    ".parquet": "parquet",
+}
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.md|\.txt)?|dataset_infos?\.json|_success", re.I)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """Relative to the source, so that ids are the same on every machine."""
+    location: str
+    """A local path, an HTTP URL, or a path in the file system that `via` opens."""
+    size: int | None = None
+    sha256: str | None = None
+    """What the publisher says that the checksum is."""
+    stamp: str | None = None
+    """Changes when the file does, so that unfinished work on the old one is not used."""
+    via: str | None = None
+    """None for a local file; else http, huggingface, modelscope or an fsspec URL."""
+    split: str | None = None
+    system: str | None = None
+    """Tells apart the hosts and archives of fsspec URLs, which `location` leaves out."""
+
+    @property
+    def place(self) -> tuple[str | None, str]:
+        return self.system, self.location
+
+
+class Listing(NamedTuple):
+    files: list[File]
+    commit: str | None = None
+    license: str | None = None
+    """What the publisher states."""
+
+
+def format_of(name: str) -> str | None:
+    """json for `A.jsonl.gz`; None for plain text."""
+    name = name.lower()
+    while name.endswith(PACKED_NAMES):
+        name = name.rpartition(".")[0]
+    return _FORMATS.get(PurePosixPath(name).suffix)
+
+
+def is_clutter(name: str) -> bool:
+    """What tools leave in folders and archives beside the data."""
+    return any(
+        part in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+        or (part.startswith((".", "~$")) and part != "..")
+        for part in PurePosixPath(name).parts
+    )
+
+
+def combine(train: list[File], val: list[File], source: SourceSettings, role: str) -> list[File]:
+    """The files to read. One that is in both lists is held out."""
+    if val:
+        held_out = {file.place for file in val}
+        train = [replace(file, split="train") for file in train if file.place not in held_out]
+    found = [*(replace(file, split="val") for file in val), *train]
+    if role == "tokens":
+        return [file for file in found if file.name.endswith((".bin", ".idx"))]
+    data = [file for file in found if not _NOTES.fullmatch(file.name.rpartition("/")[2])]
+    # Beside files of records, a README describes them. Among texts it is one more text.
+    described = source.format not in ("text", "paragraphs", "lines") and any(
+        source.format or format_of(file.name) for file in data
+    )
+    return data if described else found
+
+
+def matching(key: str, patterns: Iterable[str], everything: list[File]) -> list[File]:
+    """The files that some names, folders or globs stand for. Each must stand for one at least."""
+    from fsspec.utils import glob_translate
+
+    chosen = set()
+    for pattern in patterns:
+        pattern = pattern.strip("/")
+        try:
+            matches = re.compile(glob_translate(pattern)).match
+        except ValueError as error:
+            raise UserError(f"{key}: {pattern} is no valid glob ({error}). Mend it.") from None
+        hits = {
+            file
+            for file in everything
+            if file.name == pattern
+            or (
+                (matches(file.name) or file.name.startswith(f"{pattern}/"))
+                and not is_clutter(file.name)
+            )
+        }
+        if not hits:
+            tops = sorted({"".join(file.name.partition("/")[:2]) for file in everything})
+            raise UserError(
+                f"{key}: no file matches {pattern}. The dataset has: {', '.join(tops[:30])}."
+            )
+        chosen |= hits
+    return sorted(chosen, key=lambda file: file.name)

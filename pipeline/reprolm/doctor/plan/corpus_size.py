@@ -1,0 +1,77 @@
+"""How many tokens a phase's sources hold, as far as that can be known without fetching them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprolm.config import catalogue
+from reprolm.config.pipeline import Params
+from reprolm.core import files, paths
+from reprolm.core.errors import UserError
+from reprolm.data.sources import local
+from reprolm.data.sources.listing import PACKED_NAMES
+from reprolm.data.sources.settings import SourceSettings
+
+BYTES_A_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Size:
+    tokens: int
+    basis: str
+    built: bool
+
+
+def size(settings: Params, phase: str) -> Size | None:
+    role = "corpus" if phase == "pretrain" else phase
+    names = settings.corpus if phase == "pretrain" else getattr(settings, phase).sources
+    given = settings.pretokenized if phase == "pretrain" else []
+    mix = settings.pretrain.mix if phase == "pretrain" else None
+    sources = {name: _source(settings, name) for name in names}
+    used = {name for name in (*names, *given) if not mix or mix[name]}
+    folder = paths.TOKENS if phase == "pretrain" else paths.CHAT / phase
+    built = _built(folder)
+    if set(built) == {*names, *given} and all(_as_built(role, *item) for item in sources.items()):
+        return Size(sum(built[name] for name in used), f"as last built in {folder}", built=True)
+    sizes = [_local_bytes(role, name, sources[name]) if name in sources else 0 for name in used]
+    if not all(sizes):
+        return None
+    basis = f"from the local files, at {BYTES_A_TOKEN} bytes a token"
+    return Size(sum(sizes) // BYTES_A_TOKEN, basis, built=False)
+
+
+def _source(settings: Params, name: str) -> SourceSettings:
+    own = settings.sources.get(name)
+    if (own and own.place) or name not in catalogue.entries():
+        return own or SourceSettings()
+    changes = own.model_dump(exclude_unset=True) if own else {}
+    return catalogue.entries()[name].source.model_copy(update=changes)
+
+
+def _built(folder: Path) -> dict[str, int]:
+    if not (folder / files.MANIFEST).exists():
+        return {}
+    manifest = files.read_manifest(folder)
+    train = manifest["splits"].get("train", {})
+    if folder == paths.TOKENS:
+        return {name: sum(shard["tokens"] for shard in shards) for name, shards in train.items()}
+    return {name: sum(rows.values()) * manifest["length"] for name, rows in train.items()}
+
+
+def _as_built(role: str, name: str, source: SourceSettings) -> bool:
+    """Not so after a trial, whose few documents would pass for the whole source."""
+    spec = paths.source_spec(role, name)
+    wanted = source.model_dump(exclude_defaults=True)
+    return spec.exists() and files.read_json(spec)["source"] == wanted
+
+
+def _local_bytes(role: str, name: str, source: SourceSettings) -> int:
+    """0 where the files' size says little of the text that is read."""
+    if source.place not in ("path", "package") or source.max_docs or source.where or source.exclude:
+        return 0
+    try:
+        found = local.find(name, source, role)
+    except UserError:
+        return 0
+    if any(file.name.lower().endswith((*PACKED_NAMES, ".parquet")) for file in found):
+        return 0
+    return sum(file.size or 0 for file in found)

@@ -1,0 +1,74 @@
+"""The quick checks, which come before the first step of every training stage."""
+
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from reprolm.core.errors import UserError, warn
+from reprolm.doctor import disk, kernel_checks, machine, memory
+from reprolm.doctor.finding import OVERRULE, Finding
+from reprolm.model.precision import choose_dtype
+from reprolm.runtime import environment, hardware
+from reprolm.runtime.world import World
+from reprolm.train.loop.runs import Run
+from reprolm.train.loop.training_job import Job
+
+
+def check_machine(job: Job, ranks: int) -> None:
+    """On the head, before it takes a device."""
+    environment.forward(OVERRULE)
+    facts = machine.gather(job.hardware.device)
+    _enforce(job.name, machine.examine(facts, job.hardware, ranks, job.phase.compile != "none"))
+
+
+def check_disk(job: Job, run: Run) -> None:
+    (checkpoint, model), saved = memory.stored(job), run.steps()
+    # A resumed run has written some already, but a new one is always whole before an old one goes.
+    least, most = (max(1, count - len(saved)) * checkpoint for count in memory.checkpoints(job))
+    needs = [(Path.cwd(), model, model)] + [(run.folder, least, most)] * (job.steps not in saved)
+    _enforce(job.name, [disk.examine(disk.gather(needs))])
+
+
+def check_rank(job: Job, world: World) -> None:
+    """On every rank, since each GPU and each node can have a fault of its own."""
+    world.alive()
+    place = job.name
+    if world.size > 1:
+        place += f", rank {world.rank} on {socket.gethostname()}"
+        _enforce(place, (each for each in own_node(job, world) if each.status == "failure"))
+    finding = attention(job, world)
+    if world.leads or finding.status == "failure":
+        _enforce(place, [finding])
+
+
+def own_node(job: Job, world: World) -> list[Finding]:
+    # The head has counted the devices. Beyond that, only one rank or several matters.
+    facts = machine.gather(world.device.type)
+    ranks = min(world.size, len(facts.devices) or 1)
+    return machine.examine(facts, job.hardware, ranks, job.phase.compile != "none")
+
+
+def attention(job: Job, world: World) -> Finding:
+    dtype = choose_dtype(job.phase.precision, world.device)
+    try:
+        return kernel_checks.attention(
+            world.device, dtype, job.head_size, job.data.length, job.masked
+        )
+    except RuntimeError as error:
+        seen = f"the kernel failed: {str(error).strip().partition(chr(10))[0]}"
+        busy = hardware.ran_out_of_memory(error)
+        remedy = (
+            "End the process that holds the device's memory." if busy else kernel_checks.REINSTALL
+        )
+        return Finding("attention", "failure", seen, remedy)
+
+
+def _enforce(place: str, findings: Iterable[Finding]) -> None:
+    failures = []
+    for finding in findings:
+        if finding.stops:
+            failures.append(f"\n  {finding}")
+        elif finding.status in ("warning", "failure"):
+            warn(f"{place}: {finding}")
+    if failures:
+        raise UserError(f"{place}: stopped before the first step.{''.join(failures)}")

@@ -1,0 +1,18 @@
+"""What resolve has pinned for eval, and where eval says what it scored."""
+
+from pathlib import Path
+
+from reprolm.core import files, paths
+from reprolm.core.errors import UserError
+from reprolm.hub import published
+
+MODELS_SPEC = paths.SPECS / "eval/models.json"
+TASKS_SPEC = paths.SPECS / "eval/tasks.json"
+DETAILS = paths.METRICS / "tasks.json"
+
+
+def model_folder(name: str) -> Path:
+    """Of a baseline or the target. One from the Hub is downloaded at its pinned commit."""
+    if (spec := files.read_json(MODELS_SPEC).get(name)) is None:
+        raise UserError(f"{MODELS_SPEC} does not have {name} yet. Run `dvc repro`.")
+    return published.folder_of(spec, published.WHOLE_MODEL)

@@ -1,0 +1,144 @@
+"""A model on disk, whatever its format, read one tensor at a time."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from transformers import AutoConfig, GenerationConfig
+
+from reprolm.core import files
+from reprolm.core.errors import UserError
+from reprolm.export.shape import Shape
+from reprolm.hub.published import TOKENIZER_FILES
+from reprolm.model import architecture, transformers_loading
+from reprolm.model.network import EMBEDDING, HEAD
+from reprolm.model.weights import Weights, stored_weights
+
+GENERATION = "generation_config.json"
+
+
+@dataclass(frozen=True)
+class Model:
+    place: Path
+    config: Any
+    weights: Weights
+    """By the names of the stock class, which holds a layer's experts in two tensors."""
+    tokenizer_folder: Path
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape.of(self.config.to_dict(), self.place)
+
+    @cached_property
+    def sizes(self) -> dict[str, torch.Size]:
+        """Of every weight. A tied head has none of its own."""
+        return {name: p.shape for name, p in architecture.skeleton(self.config).named_parameters()}
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = open_tokenizer(self.tokenizer_folder)
+        if (needed := max(tokenizer.get_vocab().values()) + 1) > self.shape.vocab_size:
+            raise UserError(
+                f"the tokenizer in {self.tokenizer_folder} has {needed} tokens, and {self.place} "
+                f"has embeddings for {self.shape.vocab_size}. Use the one that it was trained with."
+            )
+        return tokenizer
+
+    @cached_property
+    def stops(self) -> list[int]:
+        stops, path = (
+            transformers_loading.stop_tokens(self.tokenizer),
+            self.tokenizer_folder / GENERATION,
+        )
+        stated = files.read_json(path).get("eos_token_id") if path.is_file() else None
+        stops += [stated] if isinstance(stated, int) else stated or []
+        return list(dict.fromkeys(stops))
+
+    def write_tokenizer(self, out: Path) -> None:
+        """With the generation config, which names the tokens that end a text."""
+        out.mkdir(parents=True, exist_ok=True)
+        for name in {*TOKENIZER_FILES, GENERATION} - {"config.json"}:
+            if (self.tokenizer_folder / name).is_file():
+                shutil.copyfile(self.tokenizer_folder / name, out / name)
+        if (out / GENERATION).exists():
+            stated = files.read_json(out / GENERATION)
+            files.write_json(out / GENERATION, stated | {"eos_token_id": self.stops})
+        else:
+            GenerationConfig(
+                bos_token_id=self.tokenizer.bos_token_id,
+                eos_token_id=self.stops,
+                pad_token_id=self.tokenizer.pad_token_id,
+            ).save_pretrained(out)
+
+    @torch.inference_mode()
+    def logits(self, ids: list[int]) -> Tensor:
+        """From the stock class in fp32. Each weight is in memory only while it is being used."""
+        network = architecture.skeleton(self.config).eval()
+        network.model.rotary_emb = type(network.model.rotary_emb)(self.config)
+        prefixes = {module: prefix for prefix, module in network.named_modules()}
+
+        def load(module: nn.Module, _: Any) -> None:
+            for own, _ in list(module.named_parameters(recurse=False)):
+                name = f"{prefixes[module]}.{own}"
+                weight = self.weights(EMBEDDING if name == HEAD and self.shape.tied else name)
+                setattr(module, own, nn.Parameter(weight.float(), requires_grad=False))
+
+        def drop(module: nn.Module, *_: Any) -> None:
+            for own, weight in list(module.named_parameters(recurse=False)):
+                setattr(module, own, nn.Parameter(weight.to("meta"), requires_grad=False))
+
+        for module in prefixes:
+            module.register_forward_pre_hook(load)
+            module.register_forward_hook(drop)
+        return network(torch.tensor([ids]), use_cache=False).logits[0]
+
+
+def open_tokenizer(folder: Path) -> Any:
+    if not (folder / "tokenizer.json").is_file():
+        raise UserError(f"{folder} has no tokenizer.json. Save the model's tokenizer there.")
+    try:
+        tokenizer = transformers_loading.load_tokenizer(folder)
+    except UserError:
+        raise
+    except Exception as error:  # tokenizers raises no narrower class.
+        raise UserError(f"the tokenizer in {folder} cannot be loaded: {error!r}") from None
+    if tokenizer.eos_token_id is None:
+        raise UserError(f'{folder} names no end token. Set "eos_token" in tokenizer_config.json.')
+    return tokenizer
+
+
+def open_config(folder: Path) -> Any:
+    Shape.read(folder / "config.json")  # For its messages.
+    try:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # Its validators raise classes of their own.
+        cause = " ".join(str(error).split())
+        raise UserError(f"transformers cannot read {folder}/config.json: {cause}") from None
+
+
+def open_folder(folder: Path) -> Model:
+    """A Hugging Face folder, whose files must hold the weights of its config.json and no others."""
+    config = open_config(folder)
+    model = Model(folder, config, stored_weights(config, folder), folder)
+    stored: dict[str, list[int]] = {}
+    for path in sorted(folder.glob("model*.safetensors")):
+        with safe_open(path, "pt") as file:
+            names = file.keys()
+            stored |= {name: file.get_slice(name).get_shape() for name in names}
+    if not stored:
+        raise UserError(f"{folder} has no model*.safetensors. Save the model in that format.")
+    for name, size in stored.items():
+        fused = re.sub(r"experts\.\d+\..*", "experts.down_proj", name)
+        if fused not in model.sizes and name != HEAD and not name.endswith("rotary_emb.inv_freq"):
+            raise UserError(f"{folder} holds {name}, which its config.json has no place for.")
+        if name in (EMBEDDING, HEAD) and size[0] != model.shape.vocab_size:
+            raise UserError(
+                f"{folder}: {name} has {size[0]} rows, but config.json says {config.vocab_size}."
+            )
+    return model

@@ -1,0 +1,32 @@
+"""The formats that a model can be exported in."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from reprolm.core import files
+from reprolm.core.errors import UserError, say
+from reprolm.export import gguf_file, huggingface, megatron
+from reprolm.export.settings import ExportSettings
+from reprolm.export.stored_model import Model, open_folder
+
+Writer = Callable[[Model, Path, ExportSettings], dict[str, float]]
+WRITERS: dict[str, Writer] = {
+    "hf": huggingface.write,
+    "gguf": gguf_file.write,
+    "megatron": megatron.write,
+}
+
+
+def export_all(
+    model: Path, tokenizer: Path, out: Path, settings: ExportSettings
+) -> dict[str, dict[str, float]]:
+    """Write and check each format in its own folder under `out`, and return its figures."""
+    if files.sha256(model / "tokenizer.json") != files.sha256(tokenizer / "tokenizer.json"):
+        raise UserError(f"{model} was trained with another tokenizer. Run `dvc repro`.")
+    # The phase's copy of the tokenizer has the chat template only if the model has learnt it.
+    source, figures = open_folder(model), dict[str, dict[str, float]]()
+    writers = WRITERS | {"hf": huggingface.link}
+    for name in dict.fromkeys(settings.formats):
+        say(f"export: {model} as {name}")
+        figures[name] = writers[name](source, out / name, settings)
+    return figures

@@ -1,0 +1,91 @@
+"""The transformers configuration of the model that is trained."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
+
+from reprolm.core import files
+from reprolm.core.errors import UserError, say
+from reprolm.data.rows.vocabulary import Vocabulary
+from reprolm.model.settings import ModelShape
+
+FAMILIES = ("llama", "qwen2", "qwen3", "qwen3_moe")
+
+
+def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
+    rows = shape.vocab_size or len(vocabulary)
+    if rows < len(vocabulary):
+        raise UserError(
+            f"model.vocab_size is {rows}, but the tokenizer has {len(vocabulary)} tokens. "
+            "Set model.vocab_size=null to follow it."
+        )
+    if rows > len(vocabulary):
+        say(f"The model has {rows} embeddings, and the tokenizer uses {len(vocabulary)} of them.")
+    experts: dict[str, Any] = {}
+    if shape.experts:
+        experts = {
+            "num_experts": shape.experts,
+            "num_experts_per_tok": shape.active_experts,
+            "moe_intermediate_size": shape.ffn,
+            "mlp_only_layers": sorted(set(range(shape.layers)) - set(shape.expert_layers)),
+            "norm_topk_prob": True,
+            "router_aux_loss_coef": shape.balance_weight,
+        }
+    return AutoConfig.for_model(
+        shape.family,
+        vocab_size=rows,
+        hidden_size=shape.width,
+        intermediate_size=shape.ffn,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.kv_heads,
+        head_dim=shape.width // shape.heads,
+        max_position_embeddings=shape.length,
+        rms_norm_eps=shape.norm_eps,
+        rope_parameters={"rope_type": "default", "rope_theta": shape.rope_base},
+        tie_word_embeddings=shape.tied,
+        bos_token_id=vocabulary.bos,
+        eos_token_id=vocabulary.eos,
+        **experts,
+    )
+
+
+def from_folder(folder: Path, vocabulary: Vocabulary, length: int = 0) -> PreTrainedConfig:
+    """A checkpoint's configuration, with room for any tokens that were added to its tokenizer."""
+    family = files.read_json(folder / "config.json").get("model_type")
+    if family not in FAMILIES:
+        raise UserError(f"{folder} is a {family} model. reprolm trains {', '.join(FAMILIES)}.")
+    config = AutoConfig.from_pretrained(folder)
+    for key in ("use_sliding_window", "attention_dropout", "quantization_config"):
+        if getattr(config, key, None):
+            raise UserError(f"{folder}/config.json sets {key}, which reprolm cannot train with.")
+    if length > config.max_position_embeddings:
+        raise UserError(
+            f"model.length is {length}, but {folder} has only "
+            f"{config.max_position_embeddings} positions."
+        )
+    if len(vocabulary) > config.vocab_size:
+        say(f"Growing the embeddings from {config.vocab_size} to {len(vocabulary)} tokens.")
+        config.vocab_size = len(vocabulary)
+    return config
+
+
+def skeleton(config: PreTrainedConfig) -> Any:
+    """The stock model on the meta device: every shape, and no memory."""
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32, experts_implementation="eager"
+        )
+
+
+def flops_per_token(config: PreTrainedConfig, length: int) -> float:
+    """Forward and backward, by the PaLM paper's count, with only the experts that a token uses."""
+    stock = skeleton(config)
+    weights = stock.lm_head.weight.numel()
+    for name, parameter in stock.model.layers.named_parameters():
+        used = config.num_experts_per_tok / config.num_experts if ".experts." in name else 1
+        weights += used * parameter.numel()
+    queries = stock.model.layers[0].self_attn.q_proj.out_features
+    return 6 * weights + 12 * config.num_hidden_layers * queries * length

@@ -1,0 +1,191 @@
+"""The forward pass of training, over a stock model's own modules and parameter names.
+
+It differs from the stock one in form only: layers compile one at a time, can be cut into
+pipeline stages, and end in a loss rather than in logits.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedConfig
+
+from reprolm.data.rows.layout import POSITIONS
+from reprolm.model import architecture
+from reprolm.model.attention import attend
+from reprolm.model.lora import Lora
+from reprolm.model.loss import Head
+from reprolm.model.precision import compiled
+from reprolm.train.loop.objective import NextToken, Objective
+
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+class Routed(nn.Module):
+    """A layer's experts, with their balance loss and each one's share of the tokens."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.experts, self.gate = stock.experts, stock.gate
+
+    @torch.compiler.disable
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, weights, chosen = self.gate(x)
+        mixed = self.experts(x.flatten(0, 1), chosen, weights).view_as(x)
+        # Switch Transformer's loss, taken for each sequence: over a micro-batch, it would
+        # change with the way that the batch is split.
+        experts, rows = logits.shape[-1], x.shape[:2]
+        load = one_hot(chosen, experts).sum(1).unflatten(0, rows).float().mean(1)
+        belief = logits.float().softmax(-1).unflatten(0, rows).mean(1)
+        return mixed, experts * (load * belief).sum(), load.sum(0) / chosen.shape[-1]
+
+
+class Block(nn.Module):
+    def __init__(self, stock: Any, recompute: bool) -> None:
+        super().__init__()
+        self.input_layernorm, self.self_attn = stock.input_layernorm, stock.self_attn
+        self.post_attention_layernorm = stock.post_attention_layernorm
+        self.mlp = Routed(stock.mlp) if hasattr(stock.mlp, "experts") else stock.mlp
+        self.recompute, self.layer = recompute, self._layer
+
+    def forward(self, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(self.layer, *inputs, use_reentrant=False, preserve_rng_state=False)
+        return self.layer(*inputs)  # type: ignore[arg-type]
+
+    def _layer(
+        self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        """The new hidden state; with experts, also the balance loss and each expert's load."""
+        x = x + self._attend(self.input_layernorm(x), cos, sin, mask)
+        normed = self.post_attention_layernorm(x)
+        if not isinstance(self.mlp, Routed):
+            return (x + self.mlp(normed),)
+        mixed, balance, load = self.mlp(normed)
+        return x + mixed, balance, load
+
+    def _attend(self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor | None) -> Tensor:
+        attention = self.self_attn
+        # Tensor parallelism leaves each rank some of the heads, so their number is inferred.
+        q, k, v = (
+            project(x).unflatten(-1, (-1, attention.head_dim))
+            for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+        )
+        if hasattr(attention, "q_norm"):
+            q, k = attention.q_norm(q), attention.k_norm(k)
+        q, k = _rotate(q, cos, sin).to(v.dtype), _rotate(k, cos, sin).to(v.dtype)
+        out = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask)
+        return attention.o_proj(out.transpose(1, 2).flatten(2))
+
+
+class _AlsoMinimise(torch.autograd.Function):
+    """Adds `scale * extra` to whatever loss `x` ends in, on this pipeline stage or a later one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, extra: Tensor, scale: float) -> Tensor:
+        ctx.scale = scale
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return grads[0], grads[0].new_full((), ctx.scale, dtype=torch.float32), None
+
+
+class Network(nn.Module):
+    """Pipeline stage `stage` of `stages`, on the meta device until its weights are filled in."""
+
+    def __init__(
+        self,
+        config: PreTrainedConfig,
+        dtype: torch.dtype = torch.float32,
+        masked: bool = False,
+        recompute: bool = False,
+        stage: int = 0,
+        stages: int = 1,
+        lora: Lora | None = None,
+    ) -> None:
+        super().__init__()
+        stock = architecture.skeleton(config)
+        if lora:
+            lora.inject(stock)
+        self.config, self.dtype, self.masked = config, dtype, masked
+        self.first, self.last = stage == 0, stage == stages - 1
+        self.expert_layers = sum(hasattr(layer.mlp, "experts") for layer in stock.model.layers)
+        self.model: Any = nn.Module()
+        if self.first:
+            self.model.embed_tokens = stock.model.embed_tokens
+            # A padding row gets no gradient, and published models often pad with the end token.
+            self.model.embed_tokens.padding_idx = None
+        self.model.layers = nn.ModuleDict(
+            {
+                str(index): Block(layer, recompute)
+                for index, layer in enumerate(stock.model.layers)
+                if index * stages // config.num_hidden_layers == stage
+            }
+        )
+        if self.last:
+            self.model.norm = stock.model.norm
+            self.lm_head = Head(stock.lm_head.weight, dtype, sparse=masked)
+        # In a list, out of the module tree: DeepSpeed would round its frequencies to bf16.
+        self._rotary = [type(stock.model.rotary_emb)(config)]
+        self.objective: Objective = NextToken()
+        self.loss_weight = self.row_weight = 0.0
+        self._tally: Tensor | None = None
+
+    def named_weights(self) -> Iterator[tuple[str, nn.Parameter]]:
+        """Parameters by their name in a Hugging Face folder, where a tied head has none."""
+        for name, parameter in self.named_parameters():
+            name = name.replace(".base_layer.", ".")
+            yield EMBEDDING if name == HEAD and self.config.tie_word_embeddings else name, parameter
+
+    def compile_parts(self, mode: str, layers: bool) -> None:
+        for block in self.model.layers.values() if layers else ():
+            # Inside the recomputation, which cannot be compiled together with split tensors.
+            block.layer = compiled(block.layer, mode, dynamic=False)
+        if self.last:
+            self.lm_head.kernel = compiled(self.lm_head.kernel, mode, dynamic=True)
+
+    def forward(self, x: Tensor, rows: Tensor) -> Tensor:
+        """From ids, or the stage before's output, to the weighted loss or this stage's output."""
+        tally = self._tally = self.take_tally(rows.device)
+        positions = rows[:, POSITIONS] if self.masked else rows[:1, POSITIONS]
+        mask = _document_mask(positions) if self.masked else None
+        if self.first:
+            x = self.model.embed_tokens(x).float()
+        cos, sin = (t[:, :, None].chunk(2, -1)[0] for t in self._rotary[0](x, positions))
+        with torch.autocast(x.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            for block in self.model.layers.values():
+                x, *routing = block(x, cos, sin, mask)
+                if routing:
+                    balance, load = (value / self.expert_layers for value in routing)
+                    weight = self.config.router_aux_loss_coef * self.row_weight
+                    x = _AlsoMinimise.apply(x, balance, weight)
+                    tally[len(self.objective.figures) :] += torch.cat(
+                        [balance[None], load]
+                    ).detach()
+        if not self.last:
+            return x
+        sums = self.objective.sums(self.lm_head, self.model.norm(x), rows)
+        tally[: len(sums)] += sums.detach()
+        return sums[:1] * self.loss_weight
+
+    def take_tally(self, device: torch.device) -> Tensor:
+        """Sums since the last call: the objective's; with experts, the balance loss and loads."""
+        tally, self._tally = self._tally, None
+        size = len(self.objective.figures) + (self.expert_layers and 1 + self.config.num_experts)
+        return torch.zeros(size, device=device) if tally is None else tally
+
+
+def _document_mask(positions: Tensor) -> Tensor:
+    """A token sees back as far as its own position: to the start of its document."""
+    index = torch.arange(positions.shape[1], device=positions.device)
+    distance = index[:, None] - index[None, :]
+    return ((distance >= 0) & (distance <= positions[:, :, None]))[:, None]

@@ -1,0 +1,27 @@
+"""The choices that decide a model's arithmetic: its number format, determinism and compiling."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reprolm.runtime import hardware
+
+
+def choose_dtype(wanted: str, device: torch.device) -> torch.dtype:
+    # Without instructions for it, bf16 is emulated, up to a hundred times slower than fp32.
+    bf16 = hardware.has_bf16(device) if wanted == "auto" else wanted == "bf16"
+    return torch.bfloat16 if bf16 else torch.float32
+
+
+def compiled(function: Callable[..., Any], mode: str, dynamic: bool) -> Callable[..., Any]:
+    from torch.utils import cpp_extension
+
+    # Inductor puts this folder into a shell command unquoted, so a space in it breaks the linker.
+    if Path(cpp_extension.TORCH_LIB_PATH).is_dir():
+        cpp_extension.TORCH_LIB_PATH = shlex.quote(cpp_extension.TORCH_LIB_PATH)
+    # CUDA graphs reuse their output buffers, which accumulation and pipelines still need.
+    mode = "max-autotune-no-cudagraphs" if mode == "max-autotune" else mode
+    return torch.compile(function, mode=mode, dynamic=dynamic)

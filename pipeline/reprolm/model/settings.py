@@ -1,0 +1,67 @@
+"""The model: a shape to train from scratch, or a checkpoint to start from."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from reprolm.core.params import Count, Positive
+from reprolm.data.rows.settings import ModelLength
+
+
+class ModelShape(ModelLength):
+    family: Literal["llama", "qwen2", "qwen3", "qwen3_moe"] = "llama"
+    """The transformers class. With init_from, the checkpoint gives this and the shape below."""
+    width: Positive = 256
+    """The hidden size."""
+    layers: Positive = 4
+    """Transformer layers."""
+    heads: Positive = 4
+    """Query heads."""
+    kv_heads: Positive = 4
+    """Key and value heads; fewer than heads groups the queries."""
+    ffn: Positive = 704
+    """The inner size of an MLP, or of each expert."""
+    vocab_size: Positive | None = None
+    """Rows of the embedding; null follows the tokenizer."""
+    tied: bool = True
+    """Whether the output head shares the embedding."""
+    norm_eps: Annotated[float, Field(gt=0)] = 1e-5
+    """RMSNorm's epsilon."""
+    rope_base: Annotated[float, Field(gt=1)] = 10000.0
+    """The base of RoPE's frequencies."""
+    experts: Count = 0
+    """qwen3_moe: experts in each of expert_layers."""
+    active_experts: Count = 0
+    """qwen3_moe: experts that each token goes to."""
+    expert_layers: list[Count] = []
+    """qwen3_moe: the layers that have experts, counted from 0."""
+    balance_weight: Annotated[float, Field(ge=0)] = 0.01
+    """qwen3_moe: weight of the load-balance loss."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(
+                f"model.width ({self.width}) must be a multiple of twice model.heads "
+                f"({self.heads}), as RoPE turns pairs."
+            )
+        if self.heads % self.kv_heads:
+            raise ValueError(
+                f"model.heads ({self.heads}) must be a multiple of model.kv_heads "
+                f"({self.kv_heads})."
+            )
+        if self.family != "qwen3_moe":
+            if self.experts or self.active_experts or self.expert_layers:
+                raise ValueError("model.experts and its like need model.family=qwen3_moe.")
+        elif not 1 <= self.active_experts <= self.experts:
+            raise ValueError(f"model.active_experts must be 1 to model.experts ({self.experts}).")
+        elif not self.expert_layers or max(self.expert_layers) >= self.layers:
+            raise ValueError(f"model.expert_layers must list layers from 0 to {self.layers - 1}.")
+        return self
+
+
+class ModelSettings(ModelShape):
+    init_from: str | None = None
+    """A Hugging Face id or folder to start from; null trains from scratch."""
+    revision: str | None = None
+    """A branch, tag or commit of init_from."""

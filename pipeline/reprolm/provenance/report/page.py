@@ -1,0 +1,128 @@
+"""The report: one HTML file with no script, which asks nothing of the network."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from reprolm.core import files, paths
+from reprolm.provenance.record import artifacts, tables
+from reprolm.provenance.record.tables import Provenance
+from reprolm.provenance.report import charts, excerpts
+
+_TEMPLATE = Path(__file__).with_name("page.jinja")
+# Control characters, and those that would turn the text after them around.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def render(provenance: Provenance) -> str:
+    # Escaping is what keeps corpus and model text from being markup: never mark a value safe.
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    jinja.filters |= {
+        "short": tables.short,
+        "count": "{:,}".format,
+        "duration": duration,
+        "cleaned": excerpts.without_secrets,
+    }
+    drops = tables.figures(provenance, "filter")["sources"]
+    text = jinja.from_string(_TEMPLATE.read_text("utf-8")).render(
+        p=provenance,
+        tables=tables,
+        frame=charts,
+        headlines=_headlines(provenance),
+        charts=list(filter(None, _charts(provenance))),
+        matches=excerpts.matches({name: own["reasons"] for name, own in drops.items()}),
+        samples=files.read_json(paths.SAMPLES),
+        stages=[_stage(name, record) for name, record in provenance["stages"].items()],
+        machines=_machines(provenance),
+        rebuild=_rebuild(provenance),
+    )
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} d {hours % 24} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
+
+
+def _headlines(provenance: Provenance) -> dict[str, str]:
+    trained, phase = tables.trained(provenance), provenance["phase"]
+    scores = tables.figures(provenance, "eval").get(phase, {})
+    attempts = (each for record in provenance["stages"].values() for each in record["attempts"])
+    count = tables.parameters(provenance)
+    tiles = {"parameters": tables.short(count)} if count else {}
+    if trained:
+        tiles["tokens of training"] = tables.short(sum(own["tokens"] for own in trained.values()))
+    for key, title in (("val_bpb", "held-out bits per byte"), ("chat_loss", "held-out chat loss")):
+        if scores.get(key) is not None:
+            tiles[title] = f"{scores[key]:.3f}"
+    return tiles | {"in all stages": duration(sum(each["seconds"] for each in attempts))}
+
+
+def _charts(provenance: Provenance) -> Iterator[charts.Chart | None]:
+    for phase in tables.trained(provenance):
+        losses = {"training": _curve(phase, "loss"), "held out": _curve(f"{phase}_val", "val_loss")}
+        yield charts.chart(f"{phase}: loss", losses)
+        speeds = provenance["stages"][phase]["tokens_per_second"].items()
+        points = [(float(step), speed) for step, speed in speeds]
+        yield charts.chart(f"{phase}: tokens a second", {"training": points}, from_zero=True)
+
+
+def _curve(name: str, column: str) -> charts.Points:
+    with (paths.PLOTS / f"{name}.csv").open() as file:
+        return [(float(row["step"]), float(row[column])) for row in csv.DictReader(file)]
+
+
+def _stage(name: str, record: dict[str, Any]) -> dict[str, Any]:
+    attempts = record["attempts"]
+    commits = (
+        each["commit"][:8] + ", edited" * each["code_changed"] if each["commit"] else "not known"
+        for each in attempts
+    )
+    return {
+        "name": name,
+        "started": attempts[0]["started"][:16].replace("T", " "),
+        "seconds": sum(each["seconds"] for each in attempts),
+        "attempts": len(attempts),
+        "commits": list(dict.fromkeys(commits)),
+    }
+
+
+def _machines(provenance: Provenance) -> list[dict[str, Any]]:
+    """Each machine with its versions, the stages that ran there, and how they trained."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, record in provenance["stages"].items():
+        for attempt in record["attempts"]:
+            facts = {key: attempt[key] for key in ("hardware", "versions")}
+            machine = found.setdefault(json.dumps(facts), {**facts, "stages": {}, "layouts": {}})
+            machine["stages"][name] = None
+            if how := attempt["training"]:
+                split = "".join(f", {k} {how[k]}" for k in ("tp", "pp") if how[k] > 1)
+                engine = f"{how['engine']} engine" + f", ZeRO {how['zero']}" * bool(how["zero"])
+                device = how["device"] or "a device that is not known"
+                machine["layouts"][f"{name}: {how['ranks']} × {device}; {engine}{split}"] = None
+    return list(found.values())
+
+
+def _rebuild(provenance: Provenance) -> dict[str, Any]:
+    last = provenance["stages"]["export"]["attempts"][-1]
+    commands = [f"git checkout {last['commit']}"] if last["commit"] else []
+    notes = []
+    if not last["commit"]:
+        notes.append("The workspace had no git commit, so its code is not known.")
+    if last["code_changed"]:
+        notes.append("The code had edits that this commit lacks. Commit them, and use that commit.")
+    if "?***" in json.dumps(provenance["settings"]):
+        notes.append("Put back the query of each URL that ends in ?***.")
+    if any("path" in source["source"] for source in provenance["sources"]):
+        notes.append("Local sources must be in their places.")
+    return {"commands": [*commands, f"cp {artifacts.SETTINGS} .", "dvc repro"], "notes": notes}

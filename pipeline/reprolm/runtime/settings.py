@@ -1,0 +1,106 @@
+"""Settings of where the work runs: workers, devices, and the layout of the ranks."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from reprolm.core.params import Above0, Positive, Settings
+
+
+class ExecutorSettings(Settings):
+    workers: Positive | None = None
+    """Shards that the data stages work on at once; null is one for each core."""
+    ray: str | None = None
+    """A Ray cluster to run them on: auto, or its head's HOST:PORT; null is this machine."""
+
+
+class ExecutorParams(Settings):
+    """All that a stage reads whose inputs are only files."""
+
+    executor: ExecutorSettings
+
+
+class HardwareDevice(Settings):
+    device: Literal["auto", "cpu", "cuda", "npu"] = "auto"
+    """auto takes a GPU when torch sees one. ROCm is `cuda` to torch, and Ascend is `npu`."""
+    environment: list[str] = []  # Not a mapping, which Hydra would merge with the last profile's.
+    """NAME=value for training and eval, unless the shell has set NAME. It reruns nothing."""
+
+    @field_validator("environment")
+    @classmethod
+    def _plain_variables(cls, entries: list[str]) -> list[str]:
+        for number, entry in enumerate(entries, 1):
+            name, equals, _ = entry.partition("=")
+            if not (equals and name.isidentifier()) or "\0" in entry:
+                raise ValueError(f"entry {number} should have the form NAME=value.")
+            if re.search(r"TOKEN(?!IZ)|SECRET|PASSWORD|CREDENTIAL|_KEY", name):
+                raise ValueError(f"git and MLflow would keep {name}. Export it in the shell.")
+            if name.endswith("_VISIBLE_DEVICES"):
+                raise ValueError(f"{name} differs by node and by job. Export it in the shell.")
+        return entries
+
+
+class HardwareSettings(HardwareDevice):
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """What a phase's `precision: auto` means here; auto asks the device."""
+    deterministic: bool = False
+    """Repeat bit for bit on a GPU too, at a cost in speed. A CPU always does."""
+    gfx: Annotated[str, Field(pattern=r"^gfx[0-9a-f]+$")] | None = None
+    """The AMD target that the GPUs must have. This and the keys below rerun nothing."""
+    peak_tflops: Annotated[float, Field(gt=0)] | None = None
+    """One device's peak, for MFU; null measures a large matmul instead."""
+    memory_gib: Annotated[float, Field(gt=0)] | None = None
+    """The most memory that one rank may use; null asks the device."""
+
+
+class ParallelSettings(Settings):
+    engine: Literal["torch", "deepspeed"] = "torch"
+    """deepspeed offers ZeRO with AdamW; torch offers DDP, FSDP2, tp, pp and Muon."""
+    ranks: Positive = 1
+    """Processes over all nodes, one for each device."""
+    zero: Literal[0, 1, 2, 3] = 0
+    """torch: 0 is DDP and 3 is FSDP2. deepspeed: the ZeRO stage, 1 to 3."""
+    tp: Positive = 1
+    """Ranks that share each layer (tensor parallelism)."""
+    pp: Positive = 1
+    """Groups that the layers are split into (pipeline parallelism)."""
+    timeout_minutes: Above0 = 30.0
+    """A rank that makes no progress for this long prints its stacks and fails the run."""
+
+    @property
+    def dp(self) -> int:
+        """How many ways the batch is split."""
+        return self.ranks // (self.tp * self.pp)
+
+    def check_shape(self, layers: int, kv_heads: int, ffn: int, experts: int) -> None:
+        if self.pp > layers:
+            raise ValueError(f"parallel.pp ({self.pp}) is more than the model's {layers} layers.")
+        if kv_heads % self.tp or ffn % self.tp:
+            raise ValueError(
+                f"parallel.tp ({self.tp}) must divide the model's {kv_heads} KV heads and its "
+                f"FFN size of {ffn}."
+            )
+        if experts and self.tp > 1:
+            raise ValueError("parallel.tp cannot split experts. Use parallel.zero=3 or pp.")
+
+    @model_validator(mode="after")
+    def _on_offer(self) -> Self:
+        split = self.tp * self.pp
+        if self.ranks % split:
+            raise ValueError(
+                f"parallel.ranks ({self.ranks}) must be a multiple of parallel.tp x parallel.pp "
+                f"({split})."
+            )
+        if self.engine == "deepspeed":
+            if self.zero == 0:
+                raise ValueError("parallel.engine=deepspeed needs parallel.zero of 1, 2 or 3.")
+            if split > 1:
+                raise ValueError("parallel.tp and parallel.pp need parallel.engine=torch.")
+        elif self.zero in (1, 2):
+            raise ValueError(f"parallel.zero={self.zero} needs parallel.engine=deepspeed.")
+        elif split > 1 and self.dp > 1 and self.zero != 3:
+            raise ValueError(
+                "with more parallel.ranks than parallel.tp x parallel.pp, set parallel.zero=3."
+            )
+        return self

@@ -1,0 +1,96 @@
+"""What every engine does in the same way: weighting the loss, and summing figures over ranks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from reprolm.data.rows.layout import blank_rows
+from reprolm.model.network import Network
+from reprolm.model.precision import choose_dtype
+from reprolm.runtime.world import World
+from reprolm.train.loop.objective import Objective
+from reprolm.train.loop.training_job import Job
+
+State = dict[str, Tensor]
+
+
+class Engine(ABC):
+    def __init__(self, job: Job, world: World) -> None:
+        self.job, self.world = job, world
+        layout = job.parallel
+        # Ranks are ordered by pipeline stage, then data share, then tensor share.
+        self.stage, within = divmod(world.rank, layout.dp * layout.tp)
+        self.share = within // layout.tp
+        self.dtype = choose_dtype(job.phase.precision, world.device)
+        self.network = Network(
+            job.config, self.dtype, job.masked, job.phase.recompute, self.stage, layout.pp, job.lora
+        )
+        self.network.objective = job.objective
+        self.pass_rows = job.rank_batch if layout.pp > 1 else job.micro_batch
+        """The rows of a rank in the smallest pass that this layout can make."""
+
+    def step(self, step: int, rows: Tensor, lr: float) -> dict[str, float]:
+        """Learn from this rank's share of a batch. Every rank gets the figures of the whole."""
+        layout, batch = self.job.parallel, self.job.phase.batch
+        rows = rows.to(self.world.device, non_blocking=True)
+        units = int(self.world.sum(self.job.objective.units(rows))) // (layout.tp * layout.pp)
+        # Each token counts the same, wherever it falls. Gradients are then averaged over ranks.
+        self.network.loss_weight, self.network.row_weight = layout.dp / units, layout.dp / batch
+        self._backward(rows)
+        norm = self._update(step, lr)
+        sums, routing = self._tally()
+        figures = {name: total / units for name, total in sums.items()}
+        if routing:
+            figures["balance_loss"] = routing[0] / batch
+            figures |= {f"expert_load.{n}": load / batch for n, load in enumerate(routing[1:])}
+        return {**figures, "grad_norm": norm, "lr": lr}
+
+    def measure(self, rows: Tensor, objective: Objective | None = None) -> dict[str, float]:
+        """An objective's sums over `pass_rows` rows for each share of the batch. Nothing learns."""
+        self.world.alive()
+        self.network.objective = objective or self.job.objective
+        with torch.no_grad():
+            self._forward(rows.split(self.pass_rows)[self.share].to(self.world.device))
+        sums, _ = self._tally()
+        self.network.objective = self.job.objective
+        return sums
+
+    def _tally(self) -> tuple[dict[str, float], list[float]]:
+        tally = self.world.sum(self.network.take_tally(self.world.device))
+        values, names = (tally / self.job.parallel.tp).tolist(), self.network.objective.figures
+        return dict(zip(names, values, strict=False)), values[len(names) :]
+
+    def _warm_up(self) -> None:
+        """A step that changes nothing, so that the first real one is like any other.
+
+        It compiles, creates lazy optimizer state, and lets DDP settle its buckets, whose order
+        would otherwise make a resumed run's first step differ in its last bits.
+        """
+        blank = torch.from_numpy(blank_rows(self.pass_rows, self.job.data.length))
+        self._backward(blank.to(self.world.device))
+        self._update(0, 0.0)
+        self._tally()
+
+    def _compile(self, layers: bool = True) -> None:
+        if self.job.phase.compile != "none":
+            self.network.compile_parts(self.job.phase.compile, layers)
+
+    @abstractmethod
+    def _forward(self, rows: Tensor) -> None: ...
+
+    @abstractmethod
+    def _backward(self, rows: Tensor) -> None:
+        """Forward and backward, a micro-batch at a time."""
+
+    @abstractmethod
+    def _update(self, step: int, lr: float) -> float:
+        """Clip, step the optimizer and clear the gradients. Returns their norm before clipping."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """This rank's part of the fp32 weights and optimizer state, by checkpoint key."""
+
+    @abstractmethod
+    def restore(self, read_into: Callable[[State], None]) -> None: ...

@@ -1,0 +1,190 @@
+"""The one training loop, as each rank runs it."""
+
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from reprolm.core import files
+from reprolm.core.errors import Stopped, UserError, say, warn
+from reprolm.core.journal import Journal
+from reprolm.doctor import memory
+from reprolm.runtime import hardware
+from reprolm.runtime.world import World
+from reprolm.train.loop import checkpoint
+from reprolm.train.loop.engine import Engine
+from reprolm.train.loop.monitor import Monitor
+from reprolm.train.loop.optimizer import local
+from reprolm.train.loop.runs import Run, read_log
+from reprolm.train.loop.schedule import Schedule
+from reprolm.train.loop.training_job import Job
+from reprolm.train.loop.validation import probe, validate
+
+OUTCOME = "outcome.json"
+
+
+def train(job: Job, run: Run, journal: Journal, world: World) -> None:
+    with advising(job, world):
+        _train(job, run, journal, world)
+
+
+@contextmanager
+def advising(job: Job, world: World) -> Iterator[None]:
+    """Turn running out of memory into advice."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not hardware.ran_out_of_memory(error):
+            raise
+        raise UserError(memory.after_running_out(job, world.device)) from None
+
+
+def _train(job: Job, run: Run, journal: Journal, world: World) -> None:
+    world.alive()
+    if world.leads:
+        journal.write("tags", values={"hardware.device": hardware.describe(world.device)})
+    engine = make_engine(job, world)
+    job.objective.prepare(engine, run.folder)
+    checkpoints, schedule = Checkpoints(engine, run), Schedule(job.lr, job.steps, job.phase)
+    start = checkpoints.resume()
+
+    with Monitor(engine, run.log, journal, start) as monitor:
+        if world.any(world.leads and _owes_validation(job, run, start))[0]:
+            with monitor.paused():
+                monitor.record(start, validate(engine))
+        for step, rows in batches(engine, start):
+            world.alive()
+            done, figures = step + 1, engine.step(step, rows, schedule.lr(step))
+            _require_finite(done, figures, run)
+            monitor.step(done, figures)
+            stop, overdue = world.any(world.stop_requested, checkpoints.overdue())
+            with monitor.paused():
+                if _validates(job, done) and not stop:
+                    monitor.record(done, validate(engine))
+                if stop or overdue or checkpoints.due(done):
+                    checkpoints.save(done)
+            if stop:
+                raise Stopped(f"{job.name}: saved step {done} and stopped. `dvc repro` resumes.")
+        final, sample = validate(engine), probe(engine)
+        _require_finite(job.steps, {**final, "loss": sample["loss"]}, run)
+        monitor.record(job.steps, final)
+    if world.leads:
+        outcome = {"validation": final, "val_tokens": job.phase.val_tokens, "probe": sample}
+        files.write_json(run.folder / OUTCOME, outcome)
+
+
+def _validates(job: Job, done: int) -> bool:
+    return done % job.phase.val_every == 0 and done < job.steps
+
+
+def _owes_validation(job: Job, run: Run, start: int) -> bool:
+    """A stop saves at once, and leaves its step's validation to the run that resumes."""
+    if not (_validates(job, start) and start in run.steps()):
+        return False
+    return not any(entry["step"] == start and "val_loss" in entry for entry in read_log(run.log))
+
+
+def make_engine(job: Job, world: World) -> Engine:
+    if job.parallel.engine == "deepspeed":
+        from reprolm.train.loop.deepspeed_engine import DeepSpeedEngine
+
+        return DeepSpeedEngine(job, world)
+    from reprolm.train.loop.torch_engine import TorchEngine
+
+    return TorchEngine(job, world)
+
+
+def batches(engine: Engine, start: int) -> Iterator[tuple[int, Tensor]]:
+    """This rank's share of each step's rows, read while the step before runs."""
+    job = engine.job
+
+    def read(step: int) -> Tensor:
+        first = job.sample(step) + engine.share * job.rank_batch
+        rows = torch.from_numpy(job.data.rows(first, first + job.rank_batch))
+        return hardware.staged_for(rows, engine.world.device)
+
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(read, min(start, job.steps - 1))
+        for step in range(start, job.steps):
+            rows, upcoming = upcoming.result(), reader.submit(read, min(step + 1, job.steps - 1))
+            yield step, rows
+
+
+def _require_finite(done: int, figures: dict[str, float], run: Run) -> None:
+    for name, value in figures.items():
+        if not math.isfinite(value):
+            kept = [step for step in run.steps() if step < done]
+            advice = "Lower the learning rate."
+            if kept:
+                advice = f"The last good checkpoint is {run.checkpoint(kept[-1])}. {advice}"
+            if kept and run.folder.parents[1].name == "pretrain":
+                advice += f" Or branch from it, with pretrain.skip_steps={done - kept[-1]} or more."
+            raise UserError(f"{name} is {value} at step {done}. {advice}")
+
+
+class Checkpoints:
+    def __init__(self, engine: Engine, run: Run) -> None:
+        self._engine, self._job, self._world, self._run = engine, engine.job, engine.world, run
+        self._saved = time.monotonic()
+
+    def resume(self) -> int:
+        """Load the newest whole checkpoint, or else the one to branch from. Returns its step."""
+        for step in reversed(steps := self._world.gather(self._run.steps())[0]):
+            folder = self._run.checkpoint(step)
+            if (fault := checkpoint.damage(folder, self._world)) is None:
+                return self._load(folder, step, "resuming")
+            if self._world.leads:
+                aside = folder.with_name(f"damaged-{folder.name}-{time.time_ns()}")
+                warn(f"{folder} is damaged: {fault}. It is set aside as {aside.name}.")
+                folder.rename(aside)
+        if steps:
+            self._world.any(True)  # The first rank has set them all aside.
+            raise UserError(
+                f"no checkpoint in {self._run.folder} is whole. Restore one under its old name, "
+                "or run again to start from the beginning."
+            )
+        if branch := self._job.branch:
+            checkpoint.require_whole(branch.checkpoint, self._world)
+            return self._load(branch.checkpoint, branch.step, "branching")
+        return 0
+
+    def _load(self, folder: Path, step: int, verb: str) -> int:
+        if self._world.leads:
+            say(f"{self._job.name}: {verb} from step {step}, in {folder}")
+        self._world.alive()
+        self._engine.restore(lambda state: checkpoint.load(folder, state, self._world))
+        return step
+
+    def due(self, done: int) -> bool:
+        phase = self._job.phase
+        intervals = (phase.checkpoint_every, phase.keep_every, self._job.steps)
+        return any(every and done % every == 0 for every in intervals)
+
+    def overdue(self) -> bool:
+        minutes = self._job.phase.checkpoint_minutes
+        return minutes is not None and time.monotonic() - self._saved >= minutes * 60
+
+    def save(self, done: int) -> None:
+        job, sample = self._job, self._job.sample(done)
+        facts = {
+            "step": done,
+            "kept": bool(job.phase.keep_every and done % job.phase.keep_every == 0),
+            "sample": sample,
+            "skipped": job.skipped,
+            "drawn": job.data.drawn(sample),
+            "identity": self._run.facts()["identity"],
+        }
+        self._world.alive()
+        state = self._engine.state()
+        # A step's loss comes before its update, and so says nothing of the weights after it.
+        if self._world.any(not all(local(tensor).isfinite().all() for tensor in state.values()))[0]:
+            _require_finite(done, {"a weight": math.nan}, self._run)
+        checkpoint.save(self._run.checkpoint(done), state, facts, self._world)
+        if self._world.leads:
+            self._run.prune(job.phase.keep_last)
+        self._saved = time.monotonic()

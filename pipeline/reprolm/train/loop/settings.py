@@ -1,0 +1,94 @@
+"""Settings that every training phase has."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, ValidationError, WrapValidator, model_validator
+
+from reprolm.core.params import Above0, Count, Positive, Settings, Share
+from reprolm.runtime.settings import ParallelSettings
+
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Seed = Annotated[Count, Field(lt=2**63)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _size_or_auto(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValidationError:  # It would complain once for each of the two.
+        raise ValueError(f"{value!r} should be a whole number above 0, or auto.") from None
+
+
+class PhaseSettings(Settings):
+    steps: Count | None = None
+    """The length. Set exactly one of steps, tokens and epochs."""
+    tokens: Positive | None = None
+    """Rounded up to a whole step."""
+    epochs: Above0 | None = None
+    """Rounded down to a whole step."""
+    batch: Positive = 16
+    """Sequences in a step, over all ranks."""
+    micro_batch: Annotated[Positive | Literal["auto"], WrapValidator(_size_or_auto)] = 16
+    """The most sequences that a device takes at once, or auto. It never changes the gradient."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """With muon, the layers' matrices use Muon and the rest AdamW."""
+    adamw_lr_ratio: Above0 = 1.0
+    """With muon: the learning rate of the AdamW parameters, as a multiple of the peak rate."""
+    betas: Annotated[list[Beta], Field(min_length=2, max_length=2)] = [0.9, 0.95]
+    """The decay rates of AdamW's two moments."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    """For matrices and embeddings; norms and biases have none."""
+    clip: Above0 | None = 1.0
+    """The largest gradient norm; null never clips."""
+    schedule: Literal["cosine", "constant", "wsd"] = "cosine"
+    """What follows the warm-up. wsd holds the peak, then falls in a line."""
+    warmup: Annotated[float, Field(ge=0)] = 0.05
+    """Steps of warm-up; below 1, a share of the run."""
+    decay_share: Share = 0.2
+    """With wsd: the share of the run over which the rate falls."""
+    final_lr_ratio: Share = 0.1
+    """Where cosine and wsd end, as a multiple of the peak rate."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """auto is bf16 where the processor has it. Master weights are always fp32."""
+    compile: Literal["none", "default", "max-autotune"] = "default"
+    """The torch.compile mode."""
+    recompute: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+    val_tokens: Positive = 1_000_000
+    """Validation reads at most about this many tokens of each source."""
+    val_every: Positive = 1000
+    """Steps between validations. This and the keys below rerun nothing."""
+    log_every: Positive = 10
+    """Steps between points of the curves."""
+    checkpoint_every: Positive = 1000
+    """Steps between checkpoints."""
+    checkpoint_minutes: Above0 | None = 30.0
+    """A checkpoint is also due after this long; null goes by steps alone."""
+    keep_last: Positive = 2
+    """How many of the newest checkpoints stay."""
+    keep_every: Positive | None = None
+    """A checkpoint is made and kept for good at each multiple of this step."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        chosen = [name for name in ("steps", "tokens", "epochs") if getattr(self, name) is not None]
+        if len(chosen) != 1:
+            raise ValueError(
+                "set exactly one of {section}.steps, {section}.tokens and {section}.epochs, and "
+                f"the others to null (set now: {', '.join(chosen) or 'none'})."
+            )
+        return self
+
+
+def check_layout(name: str, phase: PhaseSettings, parallel: ParallelSettings) -> None:
+    if phase.batch % parallel.dp:
+        raise ValueError(
+            f"{name}.batch ({phase.batch}) must be a multiple of the {parallel.dp} ranks that "
+            "split it (parallel.ranks / tp / pp)."
+        )
+    if phase.optimizer == "muon" and parallel.engine == "deepspeed":
+        raise ValueError(
+            f"{name}.optimizer=muon needs parallel.engine=torch, as DeepSpeed's Muon is wrong "
+            f"with clipping. Or set {name}.optimizer=adamw."
+        )

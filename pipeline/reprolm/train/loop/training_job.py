@@ -1,0 +1,94 @@
+"""All that a rank needs to know to train."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from transformers import PreTrainedConfig
+
+from reprolm.data.rows.layout import Dataset
+from reprolm.model import weights
+from reprolm.model.lora import Lora
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
+from reprolm.train.loop.mixture import Mixture
+from reprolm.train.loop.objective import NextToken, Objective
+from reprolm.train.loop.settings import PhaseSettings
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A checkpoint of another run to go on from."""
+
+    checkpoint: Path
+    step: int
+    sample: int
+    skipped: int = 0
+    """How many of the samples before `sample` were passed over."""
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    config: PreTrainedConfig
+    start: Path | None
+    """A folder of starting weights; None draws them from the seed."""
+    data: Mixture
+    val: Mapping[str, Dataset]
+    masked: bool
+    token_bytes: np.ndarray
+    lr: float
+    steps: int
+    phase: PhaseSettings
+    parallel: ParallelSettings
+    hardware: HardwareSettings
+    objective: Objective = field(default_factory=NextToken)
+    lora: Lora | None = None
+    branch: Branch | None = None
+
+    def starting_weights(self) -> weights.Weights:
+        drawn = weights.random_weights(self.config, self.data.seed, self.lora)
+        if self.start is None:
+            return drawn
+        stored = weights.stored_weights(self.config, self.start)
+        return lambda name: drawn(name) if ".lora_" in name else stored(name)
+
+    def sample(self, step: int) -> int:
+        """The number of a step's first sample: the whole of the data position."""
+        first_step, first = (self.branch.step, self.branch.sample) if self.branch else (0, 0)
+        return first + (step - first_step) * self.phase.batch
+
+    @property
+    def skipped(self) -> int:
+        return self.branch.skipped if self.branch else 0
+
+    def epochs(self) -> dict[str, float]:
+        """How often each source will have been read by the end."""
+        drawn = self.data.drawn(self.sample(self.steps))
+        return {name: drawn.get(name, 0) / len(rows) for name, rows in self.data.sources.items()}
+
+    @property
+    def head_size(self) -> int:
+        config = self.config
+        return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+    @property
+    def rank_batch(self) -> int:
+        return self.phase.batch // self.parallel.dp
+
+    @property
+    def micro_batches(self) -> list[int]:
+        """The sizes that divide a rank's share and fill a pipeline, largest first."""
+        limit = max(1, self.rank_batch // self.parallel.pp)
+        return [size for size in range(limit, 0, -1) if self.rank_batch % size == 0]
+
+    @cached_property
+    def micro_batch(self) -> int:
+        limit = self.phase.micro_batch
+        assert limit != "auto", "memory.fitted settles it"
+        return next(size for size in self.micro_batches if size <= limit)
+
+    def changed(self, **phase: object) -> Self:
+        return replace(self, phase=self.phase.model_copy(update=phase))

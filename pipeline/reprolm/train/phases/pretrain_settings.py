@@ -1,0 +1,33 @@
+"""Settings of the pretrain stage."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from reprolm.core.params import Count, Name, Settings
+from reprolm.data.rows.settings import DocumentMasks
+from reprolm.model.settings import ModelShape
+from reprolm.runtime.settings import HardwareSettings, ParallelSettings
+from reprolm.train.loop.settings import PhaseSettings, Rate, Seed
+
+
+class Pretraining(DocumentMasks, PhaseSettings):
+    mix: dict[Name, Annotated[float, Field(ge=0)]] | None = None
+    """A weight for each source; null weighs them by their tokens."""
+    skip_steps: Count = 0
+    """With branch_from: leave out this many batches, to pass a loss spike."""
+
+
+class PretrainSettings(Pretraining):
+    branch_from: str | None = None
+    """A checkpoint folder whose weights, optimizer state, step and data position to go on from."""
+
+
+class PretrainParams(Settings):
+    lr: Rate
+    seed: Seed
+    trial: bool
+    model: ModelShape
+    pretrain: Pretraining
+    parallel: ParallelSettings
+    hardware: HardwareSettings

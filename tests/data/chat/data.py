@@ -1,0 +1,71 @@
+"""Tokenizers, templates and raw sources for the tests of chat data."""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reprolm.core import files, paths
+from reprolm.data.chat.prepare import prepare
+from reprolm.data.chat.settings import ChatData
+from reprolm.data.rows.chat_rows import open_chats
+from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS
+
+
+def chat(*said, system=None):
+    """Messages by turns, from the user."""
+    turns = [{"role": ("user", "assistant")[n % 2], "content": s} for n, s in enumerate(said)]
+    return [{"role": "system", "content": system}, *turns] if system else turns
+
+
+def write_raw(role, name, column, values, part_rows):
+    folder, checksums = files.fresh_folder(paths.RAW / role / name), {}
+    ids = [f"{name}/file:{line}" for line in range(1, len(values) + 1)]
+    table = pa.table({"id": ids, column: values})
+    for number, start in enumerate(range(0, len(values), part_rows)):
+        path = folder / f"part-{number:05}.parquet"
+        pq.write_table(table.slice(start, part_rows), path)
+        checksums[path.name] = files.sha256(path)
+    files.write_manifest(folder, checksums)
+
+
+def run(sources, role="sft", length=256, val_share=0.0, protected=(), part_rows=10_000, workers=1):
+    """The stage's work in the current folder, which holds `models/tokenizer`. Returns figures."""
+    for name, records in sources.items():
+        write_raw(role, name, "record", [json.dumps(record) for record in records], part_rows)
+    files.write_json(paths.list_spec(role), list(sources))
+    if protected:
+        write_raw("protected", "exam", "text", protected, part_rows)
+    settings = ChatData(
+        model={"length": length},
+        filter={"protected": ["exam"] if protected else [], "quote_words": 30},
+        executor={"workers": workers},
+    )
+    with TemporaryDirectory(dir=".") as work:
+        return prepare(role, settings, val_share, Path(work))
+
+
+def rows(role="sft", split="train"):
+    return [own.row(n) for own in open_chats(role, split).values() for n in range(len(own))]
+
+
+def segments(row):
+    """Each conversation of a row as (ids, learnt ids), read as a trainer would."""
+    found = []
+    for piece in np.split(row, np.flatnonzero(row[POSITIONS] == 0)[1:], axis=1):
+        assert piece[POSITIONS].tolist() == list(range(piece.shape[1]))
+        if learnt := [int(token) for token in piece[TARGETS] if token != IGNORED]:
+            ids = [*piece[INPUTS].tolist(), learnt[-1]]
+            assert all(t in (IGNORED, i) for t, i in zip(piece[TARGETS], ids[1:], strict=True))
+            found.append((ids, learnt))
+        else:
+            assert piece.shape[1] == 1
+    return found
+
+
+def dropped(role="sft"):
+    lists = sorted((paths.CHAT / role).glob("*/*.dropped.jsonl"))
+    return [json.loads(line) for path in lists for line in path.read_bytes().splitlines()]

@@ -1,0 +1,207 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reprolm.data.chat.conversation import Broken
+from reprolm.data.chat.layouts import to_conversation, to_pair
+from tests.data.chat.data import chat
+
+PLAIN, TAUGHT, LONGER = chat("Q", "A"), chat("Q", "A", system="S"), chat("q", "a", "Q", "A")
+TOOL = {"name": "f", "description": "Does it.", "parameters": {"type": "object"}}
+CALL = {"type": "function", "function": {"name": "f", "arguments": {"city": "北京"}}}
+
+
+def share(*turns):
+    return [{"from": who, "value": said} for who, said in zip(turns[::2], turns[1::2], strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("record", "messages"),
+    [
+        ({"messages": TAUGHT}, TAUGHT),
+        ({"messages": json.dumps(TAUGHT)}, TAUGHT),
+        ({"messages": repr(TAUGHT)}, TAUGHT),
+        ({"messages": [{**turn, "tool_calls": None, "name": None} for turn in PLAIN]}, PLAIN),
+        ({"messages": [{"role": "developer", "content": "S"}, *PLAIN]}, TAUGHT),
+        ({"messages": [{"role": "system", "content": ""}, *PLAIN]}, PLAIN),
+        ({"messages": chat([{"type": "text", "text": "Q"}], "A")}, PLAIN),
+        ({"messages": chat("Q", "A", "Never answered")}, PLAIN),
+        ({"conversations": share("human", "Q", "gpt", "A"), "system": "S"}, TAUGHT),
+        ({"conversations": share("Human", "Q", "assistant", "A"), "id": 7}, PLAIN),
+        ({"instruction": "Q", "input": "", "output": "A"}, PLAIN),
+        ({"instruction": "", "input": "Q", "output": "A"}, PLAIN),
+        ({"instruction": "Q", "input": "more", "output": "A"}, chat("Q\n\nmore", "A")),
+        ({"instruction": "Q", "context": "more", "response": "A"}, chat("Q\n\nmore", "A")),
+        ({"instruction": "Q", "output": "A", "history": [["q", "a"]]}, LONGER),
+        ({"prompt": "Q", "completion": "A", "messages": None}, PLAIN),
+        ({"prompt": LONGER[:3], "completion": LONGER[3:]}, LONGER),
+        ({"prompt": "[1, 2]", "completion": '{"role": "x"}'}, chat("[1, 2]", '{"role": "x"}')),
+        ({" Question": "Q", "ANSWER": 0}, chat("Q", "0")),
+        ({"system_prompt": "S", "question": "Q", "response": "A"}, TAUGHT),
+        ({"problem": "Q", "solution": "A", "answer": "4"}, PLAIN),
+        ({"prompt": "Q", "chosen": "A", "rejected": "B"}, PLAIN),
+        ({"instruction": "Answer.", "question": "Q", "answer": "A"}, chat("Answer.\n\nQ", "A")),
+        ({"prompt": "Answer Q", "question": "Q", "answer": "A"}, chat("Answer Q", "A")),
+        ({"question": "x or y", "choices": ["x", "y"], "answer": "y"}, chat("x or y", "y")),
+        ({"prompt": "Q", "response": "A", "options": {"stop": "###"}}, PLAIN),
+        ({"instruction": "Q", "query": "A", "output": "A"}, PLAIN),
+        ({"messages": chat("Q", "A", "Thanks"), "answer": "4"}, PLAIN),
+        ({"messages": LONGER[:3], "response": "A"}, LONGER),
+        ({"messages": PLAIN, "answer": "4", "label": True}, PLAIN),
+    ],
+)
+def test_each_layout_gives_its_messages(record, messages):
+    assert to_conversation(record).messages == messages
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {
+            "tools": json.dumps([TOOL]),
+            "conversations": share(
+                *("human", "Q", "gpt", "Wait.", "function_call", json.dumps(CALL["function"])),
+                *("observation", '{"c": 3}', "gpt", "A"),
+            ),
+        },
+        {
+            "tools": [{"type": "function", "function": TOOL}],
+            "messages": [
+                PLAIN[0],
+                {
+                    "role": "assistant",
+                    "content": "Wait.",
+                    "tool_calls": [{"function": {"name": "f", "arguments": '{"city": "北京"}'}}],
+                },
+                {"role": "tool", "content": {"c": 3}},
+                PLAIN[1],
+            ],
+        },
+        {
+            "functions": [TOOL],
+            "messages": [
+                PLAIN[0],
+                {"role": "assistant", "content": "Wait.", "function_call": CALL["function"]},
+                {"role": "function", "content": '{"c": 3}'},
+                PLAIN[1],
+            ],
+        },
+    ],
+)
+def test_tool_calls_take_the_form_that_transformers_documents(record):
+    conversation = to_conversation(record)
+    assert conversation.tools == [{"type": "function", "function": TOOL}]
+    assert conversation.messages == [
+        PLAIN[0],
+        {"role": "assistant", "content": "Wait.", "tool_calls": [CALL]},
+        {"role": "tool", "content": '{"c": 3}'},
+        PLAIN[1],
+    ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": LONGER[:3], "chosen": LONGER[3:], "rejected": chat("", "B")[1:]},
+        {"chosen": LONGER, "rejected": chat("q", "a", "Q", "B")},
+        {"prompt": "q", "messages": LONGER, "chosen": LONGER, "rejected": chat("q", "a", "Q", "B")},
+        {
+            "question": "Q",
+            "history": [["q", "a"]],
+            "response_chosen": "A",
+            "response_rejected": "B",
+        },
+        {"instruction": "Q", "history": [["q", "a"]], "output": ["A", "B"]},
+        {"input": {"messages": LONGER[:3]}, "preferred_output": LONGER[3:]}
+        | {"non_preferred_output": chat("", "B")[1:]},
+        {"conversations": share("human", "q", "gpt", "a", "human", "Q")}
+        | {"chosen": share("gpt", "A")[0], "rejected": share("gpt", "B")[0]},
+        {
+            side: f"\n\nHuman: q\n\nAssistant: a\n\nHuman: Q\n\nAssistant: {reply}"
+            for side, reply in (("chosen", "A"), ("rejected", "B"))
+        },
+        {"prompt": "\n\nHuman: q\n\nAssistant: a\n\nHuman: Q\n\nAssistant:"}
+        | {"chosen": "A", "rejected": "B"},
+    ],
+)
+def test_each_preference_layout_gives_both_sides(record):
+    assert [side.messages for side in to_pair(record)] == [LONGER, chat("q", "a", "Q", "B")]
+
+
+@pytest.mark.parametrize(
+    ("read", "record", "reason"),
+    [
+        (to_conversation, {"title": "Q", "body": "A"}, "no_layout"),
+        (to_conversation, {"messages": "Q and A"}, "no_layout"),
+        (to_conversation, {"messages": PLAIN[:1]}, "no_reply"),
+        (to_conversation, {"messages": []}, "no_reply"),
+        (to_conversation, {"messages": PLAIN[1:]}, "turn_order"),
+        (to_conversation, {"messages": [PLAIN[0], *PLAIN]}, "turn_order"),
+        (to_conversation, {"messages": [*PLAIN, *TAUGHT]}, "turn_order"),
+        (
+            to_conversation,
+            {"conversations": share("human", "Q", "tool", "3", "gpt", "A")},
+            "turn_order",
+        ),
+        (to_conversation, {"conversations": share("human", "Q", "Bob", "A")}, "unknown_role"),
+        (to_conversation, {"conversations": share("human", "Q", "function_call", "{")}, "bad_tool"),
+        (to_conversation, {"messages": PLAIN, "tools": "a hammer"}, "bad_tool"),
+        (to_conversation, {"question": "Q", "answer": " \n"}, "empty_turn"),
+        (to_conversation, {"question": "Q", "answer": None}, "empty_turn"),
+        (to_conversation, {"messages": chat([{"type": "image_url"}], "A")}, "not_text"),
+        (to_conversation, {"messages": PLAIN, "label": False}, "marked_bad"),
+        (to_conversation, {"prompt": "Q", "completion": "A", "label": "FALSE"}, "marked_bad"),
+        (to_conversation, {"question": "Q", "choices": ["x", "y"], "answer": 0}, "no_layout"),
+        (to_conversation, {"question": "A?", "options": {"A": "x"}, "answer": "A"}, "no_layout"),
+        (to_conversation, {"question": "Q", "choices": {"text": ["x"]}, "answer": 0}, "no_layout"),
+        (to_pair, {"messages": PLAIN}, "no_layout"),
+        (to_pair, {"chosen": "A", "rejected": "B"}, "no_layout"),
+        (to_pair, {"prompt": "Q", "chosen": "A", "rejected": None}, "empty_turn"),
+        (to_pair, {"chosen": PLAIN, "rejected": chat("Another", "B")}, "different_prompts"),
+    ],
+)
+def test_a_broken_record_gives_its_reason(read, record, reason):
+    with pytest.raises(Broken) as caught:
+        read(record)
+    assert caught.value.reason == reason
+
+
+KEYS = st.sampled_from(
+    [
+        "messages",
+        "role",
+        "content",
+        "tool_calls",
+        "function",
+        "name",
+        "arguments",
+        "tools",
+        "prompt",
+        "input",
+        "output",
+        "history",
+        "chosen",
+        "rejected",
+        "system",
+        "text",
+        "weight",
+    ]
+)
+VALUES = st.recursive(
+    st.sampled_from([None, True, 0, 1.5, "", "user", "assistant", "tool_call", "[", "[1]", PLAIN]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+)
+
+
+@given(st.lists(st.dictionaries(KEYS, VALUES, max_size=6), min_size=5, max_size=5))
+def test_any_record_is_read_or_broken(records):
+    for record in records:
+        for read in (to_conversation, lambda record: to_pair(record)[1]):
+            try:
+                messages = read(record).messages
+            except Broken:
+                continue
+            assert messages[-1]["role"] == "assistant"
+            assert all(isinstance(message["content"], str) for message in messages)

@@ -1,0 +1,296 @@
+import codecs
+import csv
+import io
+import json
+import tracemalloc
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from reprolm.core.errors import UserError
+from reprolm.data.sources import json_files, records
+from tests.data.sources.fetching import fetch, jsonl, parquet, save
+
+pytestmark = pytest.mark.usefixtures("cwd")
+
+TEXTS = ['She said "no", twice; then left.', "第一行\n\n第二行\t完", "café 😀 a\u2028b"]
+RECORDS = [{"id": str(n), "text": text} for n, text in enumerate(TEXTS)]
+
+
+def table(rows, **dialect):
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n", **dialect).writerows(rows)
+    return out.getvalue()
+
+
+ROWS = [["id", "text"], *([record["id"], record["text"]] for record in RECORDS)]
+LINES = jsonl(RECORDS).decode()
+FILES = {
+    "lines.jsonl": LINES,
+    "lines.json": LINES,
+    "part-00000": LINES,
+    "blank rows.jsonl": "\n" + LINES.replace("}\n", "}\n  \n"),
+    "no last newline.jsonl": LINES.rstrip("\n"),
+    "capitals.JSONL": LINES.replace('"text"', '"Text"'),
+    "content.jsonl": LINES.replace('"text"', '"content"'),
+    "joined.jsonl": LINES.replace("}\n{", "}\n\ufeff{"),
+    "array.json": json.dumps(RECORDS),
+    "indented.json": json.dumps(RECORDS, indent=2, ensure_ascii=False),
+    "array.jsonl": "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]\n",
+    "strings.json": json.dumps(TEXTS),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "jq.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "commas.csv": table(ROWS),
+    "semicolons.csv": table(ROWS, delimiter=";"),
+    "excel.csv": "sep=;\n" + table(ROWS, delimiter=";"),
+    "tabs.tsv": table(ROWS, delimiter="\t"),
+    "one column.csv": table([row[1:] for row in ROWS]),
+    "title.csv": table([["Books, by year", ""], [], [" ID", " Text "], *ROWS[1:], ["", ""]]),
+    "header again.csv": table([*ROWS[:2], ROWS[0], *ROWS[2:]]),
+}
+SAVINGS = {
+    "utf-8": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_layout_and_saving_gives_the_clean_files_texts(name):
+    for saving, encode in SAVINGS.items():
+        assert fetch(path=save(name, encode(FILES[name]))).texts == TEXTS, saving
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"]), min_size=1).filter(str.strip)
+WRITERS = {
+    "a.jsonl": lambda texts: jsonl(texts),
+    "a.json": lambda texts: json.dumps([{"text": text} for text in texts], indent=1),
+    "a.parquet": lambda texts: parquet([{"text": text} for text in texts], row_group_size=2),
+}
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(TEXT, min_size=1), st.sampled_from(list(WRITERS)), st.integers(1, 40))
+def test_any_texts_come_back_exactly_wherever_a_read_ends(monkeypatch, texts, name, chunk):
+    monkeypatch.setattr(json_files, "_CHUNK", chunk)
+    fetched = fetch(path=save(name, WRITERS[name](texts)))
+    assert fetched.texts == texts
+    assert len(set(fetched.column("id"))) == len(texts)
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text('a ,;|\t"\n中', min_size=1).filter(str.strip), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.booleans(),
+)
+def test_what_pythons_csv_writer_wrote_comes_back(texts, delimiter, alone):
+    rows = [["text", "n"], *([text, "1"] for text in texts)]
+    content = table([row[:1] for row in rows] if alone else rows, delimiter=delimiter)
+    if alone and delimiter != ",":
+        content = table([row[:1] for row in rows])
+    try:
+        assert fetch(path=save("a.csv", content)).texts == texts
+    except UserError as error:  # Read with plain quotes, some such files are sound tables too.
+        assert "one row or several" in str(error)
+        assert delimiter == "\t" and any("\t" in text and "\n" in text for text in texts)
+
+
+def test_a_typed_column_needs_no_quotes_around_its_commas():
+    assert fetch(path=save("a.csv", "text\na, b\nc\n")).texts == ["a, b", "c"]
+
+
+@pytest.mark.parametrize("kinds", [["text", "image", "code"], [*"abcd", "code", "e"]])
+def test_a_cell_that_says_text_does_not_make_its_row_the_header(kinds):
+    save("a.csv", table([["kind", "body"], *([kind, "words"] for kind in kinds)]))
+    with pytest.raises(UserError, match=r'no "text" field \(found: kind, body\)'):
+        fetch(path="a.csv")
+
+
+def test_a_title_as_wide_as_the_header_is_still_a_title():
+    assert fetch(path=save("a.csv", "Books, by year\n" + table(ROWS))).texts == TEXTS
+
+
+def test_spaces_after_commas_go_only_when_the_header_has_them():
+    assert fetch(path=save("a.csv", 'id, text\n1, "a, b"\n2, c\n')).texts == ["a, b", "c"]
+    assert fetch(path=save("a.csv", "id,text\n1,    indented\n")).texts == ["    indented"]
+
+
+def test_a_stray_nul_stays_in_its_text():
+    assert fetch(path=save("a.txt", "one NUL \0 in a long enough line")).texts[0][8] == "\0"
+
+
+def test_a_list_under_text_is_joined_only_when_named():
+    with pytest.raises(UserError, match="holds a list"):
+        fetch(path=save("a.json", '{"text": ["a", "b"]}'))
+    assert fetch(path="a.json", text="text").texts == ["a\nb"]
+
+
+def test_quotes_in_a_programs_tsv_are_plain_characters():
+    content = 'id\ttext\n1\t"Go," he said.\n2\t5" nails\n'
+    assert fetch(path=save("a.tsv", content)).texts == ['"Go," he said.', '5" nails']
+    content = 'id\ttext\n1\t"Go on.\n2\tStop.\n'
+    assert fetch(path=save("a.tsv", content)).texts == ['"Go on.', "Stop."]
+
+
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        (None, {1: "one\n two\n \n\nthree\n"}),
+        ("paragraphs", {1: "one\n two", 5: "three"}),
+        ("lines", {1: "one", 2: " two", 5: "three"}),
+    ],
+)
+def test_plain_text_splits_by_file_paragraph_or_line(format, expected):
+    rows = fetch(path=save("a.txt", "one\r\n two\r\n \r\n\r\nthree\r\n"), format=format).rows
+    assert {row["id"]: row["text"] for row in rows} == {
+        f"books/a.txt:{line}": text for line, text in expected.items()
+    }
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("gbk", "你好，世界"), ("latin-1", "déjà vu")])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("a.jsonl", '{"text": "%s"}\n'),
+        ("a.json", '[{"text": "%s"}]'),
+        ("a.csv", "text\n%s\n"),
+        ("a.txt", "%s"),
+    ],
+)
+def test_a_legacy_encoding_is_never_guessed(encoding, text, name, layout):
+    save(name, (layout % text).encode(encoding))
+    with pytest.raises(UserError, match=rf"{name}, line \d: .*not UTF-8.*sources.books.encoding"):
+        fetch(path=name)
+    assert fetch(path=name, encoding=encoding).texts == [text]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "legacy", "modern"),
+    [
+        ("cp1252", "déjà vu", "a café"),
+        ("gb18030", "模式", "今天天气很好"),
+        ("gbk", "你好", "é" * 8),
+    ],
+)
+def test_a_legacy_encoding_leaves_the_sources_utf8_files_alone(encoding, legacy, modern):
+    save("in/a.txt", legacy.encode(encoding))  # The second is valid UTF-8 too, by chance.
+    save("in/b.txt", modern)
+    assert fetch(path="in", encoding=encoding).texts == [legacy, modern]
+
+
+def test_a_record_is_not_taken_for_a_wrapper_of_its_own_list():
+    assert fetch(path=save("a.json", '{"code": "f = 1", "examples": ["f"]}')).texts == ["f = 1"]
+    for code, data in ("OK", TEXTS), ("Done: 3 rows", [{"text": None}, *RECORDS]):
+        save("a.json", json.dumps({"code": code, "data": data}))
+        assert fetch(path="a.json", max_bad_share=0.5).texts == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "starts"),
+    [
+        ("a.csv", "Why so?,a,a\nHow?,c,d\n", ["Why so?", "How?"]),
+        ("a.csv", "question,first choice\nHow?,c\n", ["How?"]),
+        ("a.csv", "Request #,text\n17,How?\n", ["How?"]),
+        ("a.json", '{"question": "Why so?", "examples": ["How?"]}', ["How?", "Why so?"]),
+        ("a.json", '{"version": "1.1", "data": ["How?"]}', ["How?"]),
+    ],
+)
+def test_protected_text_is_not_lost_as_a_header_or_a_wrapper(name, content, starts):
+    texts = fetch("protected", path=save(name, content)).texts
+    assert [text.splitlines()[0] for text in texts] == starts
+
+
+def test_parquet_with_invalid_utf8_loses_only_that_row():
+    column = pa.array([b"one", b"\xff", b"three"]).view(pa.string())
+    pq.write_table(pa.table({"text": column}), "a.parquet")
+    fetched = fetch(path="a.parquet", max_bad_share=0.5)
+    assert fetched.texts == ["one", "three"]
+    assert fetched.figures["bad_places"] == {"wrong_encoding": ["a.parquet:2"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", '[\n{"text": "a"},\n{"text": "b"}', "a.json, line 3: .*never ends"),
+        ("a.json", '[\n{"text": "a"},\n{"text": "b', "a.json, line 3: .*cut short"),
+        ("a.json", '[\n{"text": "a"}\n{"text": "b"}]', "a.json, line 3: .*expecting ,"),
+        ("a.json", "[" * 100_000, "a.json, line 1: .*nested"),
+        ("a.jsonl", '{"a":' * 100_000 + "\n{}", "a.jsonl, line 1: too deep"),
+        ("a.csv", 'id,text\n1,a\n2,"b\nc', "a.csv, line 3: .*cut short"),
+        ("a.csv", "id,text\n1,a, b\n", "a.csv, line 2: extra fields"),
+        ("a.csv", "id,text\n1,a\nb\n2,c\n", "a.csv, line 3: missing fields"),
+        ("a.tsv", 'id\ttext\n1\t"I go.\n2\tI stay."\n', "a.tsv, line 2: .*one row or several"),
+        ("a.csv", "text,text\na,b\n", '2 columns are named "text"'),
+        ("a.parquet", parquet(RECORDS)[:-9], "a.parquet is cut short"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a.png, line 1: not text"),
+        ("a.jsonl", "", "hold no records"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_file_that_cannot_be_read_is_refused_by_name(name, content, message):
+    with pytest.raises(UserError, match=message):
+        fetch(path=save(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "format", "message"),
+    [
+        ("a.json", '[{"text": "%s"}]', None, "one JSON value is over"),
+        ("a.csv", "text\n%s\n", None, "a.csv, line 2: the row is over"),
+        ("a.txt", "%s", None, "format to paragraphs or lines"),
+        ("a.txt", "%s", "paragraphs", "a.txt, line 1: too long"),
+    ],
+)
+def test_a_record_past_the_limit_is_refused(name, layout, format, message):
+    with pytest.raises(UserError, match=message):
+        fetch(path=save(name, layout % ("x" * (records.MAX_RECORD + 1))), format=format)
+
+
+def test_the_limit_counts_bytes():
+    with pytest.raises(UserError, match="too long: over 32 MiB"):
+        fetch(path=save("a.jsonl", jsonl(["中" * (records.MAX_RECORD // 3 + 1)])))
+
+
+def peak_bytes(**source):
+    tracemalloc.start()
+    try:
+        return fetch(**source), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_endless_line_is_counted_without_being_held(monkeypatch):
+    monkeypatch.setattr(records, "MAX_RECORD", 1 << 20)
+    save("a.jsonl", jsonl(["before", "x" * 30_000_000, "after"]))
+    fetched, peak = peak_bytes(path="a.jsonl", max_bad_share=0.5)
+    assert fetched.column("id") == ["books/a.jsonl:1", "books/a.jsonl:3"]
+    assert fetched.figures["bad_places"] == {"too_long": ["a.jsonl:2"]}
+    assert peak < 10_000_000
+
+
+def test_a_long_line_may_start_with_the_mark_of_a_joined_file():
+    save("a.jsonl", jsonl(["before"]) + codecs.BOM_UTF8 + jsonl(["é" * 2**20]))
+    assert fetch(path="a.jsonl").texts == ["before", "é" * 2**20]
+
+
+def test_a_long_record_is_held_at_most_twice():
+    text = "a long line\n" * 1_000_000
+    fetched, peak = peak_bytes(path=save("a.jsonl", jsonl(["before", text, "after"])))
+    assert fetched.texts == ["before", text, "after"]
+    assert peak < 2.5 * len(text)
+
+
+def test_an_array_on_one_line_is_streamed():
+    save("a.json", json.dumps([{"text": f"{n}", "unused": "x" * 10_000} for n in range(3000)]))
+    fetched, peak = peak_bytes(path="a.json")
+    assert fetched.texts == [f"{n}" for n in range(3000)]
+    assert peak < 10_000_000

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+
+from reprolm.cli.use import write_params
+from reprolm.core import params, paths
+from reprolm.core.errors import UserError
+from reprolm.runtime import cluster, environment
+from reprolm.runtime.settings import HardwareSettings
+from tests.driver import ROOT
+
+PROFILES = {path.stem: params.read_yaml(path) for path in ROOT.glob("pipeline/conf/hardware/*")}
+
+
+def test_every_profile_sets_every_key_but_the_users_own():
+    assert set(PROFILES) == {"auto", "cpu", "cuda", "mi250", "mi300x", "r9700", "ascend-910b"}
+    for values in PROFILES.values():
+        assert set(values) == set(HardwareSettings.model_fields) - {"deterministic"}
+        params.validate(HardwareSettings, values, "profile")
+
+
+def test_switching_profile_leaves_nothing_of_the_last(conf):
+    fresh = paths.PARAMS.read_text()
+    for name in ("mi300x", "r9700", "mi250", "auto"):
+        write_params([f"hardware={name}"])
+        written = params.read_yaml(paths.PARAMS)["hardware"]
+        assert written == {**PROFILES[name], "deterministic": False}
+    assert paths.PARAMS.read_text() == fresh
+
+
+def test_variables_yield_to_the_shell_and_reach_other_nodes(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"NCCL_P2P_DISABLE": "0"})
+    environment.apply(HardwareSettings(environment=["NCCL_P2P_DISABLE=1", "MINE=a=b"]))
+    assert cluster.forwarded() == {"NCCL_P2P_DISABLE": "0", "MINE": "a=b"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("hf_abc", "entry 1 should have the form NAME=value"),
+        ("HF_TOKEN=hf_abc", "git and MLflow would keep HF_TOKEN"),
+        ("HIP_VISIBLE_DEVICES=1", "Export it in the shell"),
+    ],
+)
+def test_variables_that_do_not_belong_in_params_are_refused(entry, message):
+    with pytest.raises(UserError, match=message) as error:
+        params.validate(HardwareSettings, {"environment": [entry]}, "params.yaml")
+    assert "hf_abc" not in str(error.value)
