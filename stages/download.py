@@ -1,6 +1,5 @@
 """Fetch one source and store it as Parquet: download.py ROLE NAME."""
 
-from reprolm.core import files, workdir
 from reprolm.core.stage import Stage, run
 from reprolm.data.sources.download import download, identity
 from reprolm.runtime.executor import Executor
@@ -10,9 +9,8 @@ from reprolm.runtime.settings import ExecutorParams
 def main(stage: Stage) -> None:
     role, name = stage.arguments
     executor = Executor(stage.settings(ExecutorParams).executor)
-    with workdir.locked(stage.name, files.digest([identity(role, name), stage.code])) as work:
+    with stage.workdir(identity(role, name)) as work:
         stage.record(download(role, name, executor, work))
-        files.remove(work)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from reprolm.config import pipeline
 from reprolm.core import files, params, workdir
 from reprolm.core.errors import Stopped, UserError
 from reprolm.core.journal import Journal
-from reprolm.core.stage import flatten
+from reprolm.core.params import flatten
 from reprolm.runtime.world import World
 from reprolm.train.loop import loop, runs
 from tests.driver import Workspace

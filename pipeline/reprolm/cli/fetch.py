@@ -7,7 +7,7 @@ from reprolm.config import pipeline
 from reprolm.config.source_specs import ROLES
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
-from reprolm.core.stage import flatten
+from reprolm.core.params import flatten
 from reprolm.hub import published
 from reprolm.runtime import job
 

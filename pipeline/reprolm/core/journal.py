@@ -25,7 +25,6 @@ from reprolm.core import paths
 from reprolm.core.errors import warn
 
 DELIVERY_SECONDS = 10.0
-DIARY = "diary.jsonl"
 SWANLAB, SWANLAB_MODES = "REPROLM_SWANLAB", ("online", "offline")
 Event = dict[str, Any]
 
@@ -108,16 +107,10 @@ class Writers:
 
 
 class Journal:
-    """One stage's events. It can be pickled, so that a rank writes to its launcher's run.
-
-    The courier deletes what it has delivered, so the stage's record is made from a copy. That lies
-    in memory, or in a diary beside work that can be resumed, with the earlier attempts' events.
-    """
+    """One stage's events. It can be pickled, so that a rank writes to its launcher's run."""
 
     def __init__(self, path: Path, run: str) -> None:
         self.path, self.run = path, run
-        self._diary: Path | None = None
-        self._held: list[Event] = []
 
     @classmethod
     def open(cls, run: str) -> Self:
@@ -155,29 +148,6 @@ class Journal:
             _append(self.path, event)
         except OSError as error:
             warn(f"could not write to {self.path}, so MLflow will miss a record: {error}")
-        if kind == "tags" and "folder" in facts["values"]:  # How training names its run's folder.
-            self.open_diary(Path(facts["values"]["folder"]))
-        self._copy(event)
-
-    def _copy(self, event: Event) -> None:
-        if self._diary:
-            with suppress(OSError):
-                return _append(self._diary, event)
-        self._held.append(event)
-
-    def open_diary(self, folder: Path) -> None:
-        """`folder` must be locked, so that the attempts in its diary follow one another."""
-        self._diary, held, self._held = folder.absolute() / DIARY, self._held, []
-        for event in held:
-            self._copy(event)
-
-    def close_diary(self) -> list[Event]:
-        """Every event of this attempt and the earlier ones. The folder may then be deleted."""
-        if self._diary:
-            with suppress(FileNotFoundError), self._diary.open("rb") as file:
-                self._held[:0] = read(file)
-        self._diary = None
-        return self._held
 
     def log(self, step: int, values: dict[str, float]) -> None:
         self.write("metrics", step=step, values=values)

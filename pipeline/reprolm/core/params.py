@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -80,6 +82,23 @@ def select(kind: type[Settings], values: Any) -> Any:
         for name, value in values.items()
         if name in kind.model_fields
     }
+
+
+def look_up(values: Mapping[str, Any], key: str) -> Any:
+    """The value of a dotted key; None when it is absent."""
+    try:
+        return reduce(getitem, key.split("."), values)
+    except (KeyError, TypeError):
+        return None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key with its value."""
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def validate(kind: type[S], values: Any, place: object) -> S:

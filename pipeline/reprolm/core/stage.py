@@ -3,36 +3,48 @@
 import os
 import shlex
 import signal
-import subprocess
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, reduce
 from itertools import dropwhile
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, params, paths, stage_record, workdir
+from reprolm.core import files, git, params, paths, stage_code, stage_record, workdir
+from reprolm.core.attempts import Attempts
 from reprolm.core.errors import Stopped, UserError, plain_errors
 from reprolm.core.journal import Journal, identify
+from reprolm.core.params import flatten, look_up
 from reprolm.core.processes import follow_parent
 from reprolm.core.quiet import silence_dependencies
+from reprolm.core.stage_code import Code
 
-# A stage this long has given the courier time to start, so waiting for delivery costs little.
+# A stage this long has given the uploader time to start, so waiting for delivery costs little.
 _LONG_SECONDS = 5.0
+_SPEED_POINTS = 200
 
 
 class Stage:
     def __init__(self, argv: list[str]) -> None:
-        self.arguments, self.began = argv[1:], time.time()
+        self.arguments, self._began = argv[1:], time.time()
         self.name, self._entry = _find_entry(argv)
-        self.journal = Journal.open(uuid.uuid4().hex)
-        self.announced = False
-        self._values = params.read_yaml(paths.PARAMS)
+        self.all_params = params.read_yaml(paths.PARAMS)
+        """To write down, never to act on: DVC does not watch the undeclared ones."""
+        self.params = self._declared(self.all_params)
+        self.code = Code.of(self._entry)
+        deps = (dep for dep in self._entry.get("deps", []) if not stage_code.is_code(dep))
+        self.inputs = {dep: files.content_digest(Path(dep)) for dep in deps}
+        """A checksum of each declared file or folder that is not code."""
+
+        self.journal, self.announced = Journal.open(uuid.uuid4().hex), False
+        self._git, self._machine = git.state(), stage_record.machine()
+        self.attempts = Attempts(
+            self.journal.run, self._began, **self._git, code=self.code.digest, **self._machine
+        )
         self._figures: dict[str, Any] = {}
+        self._speeds: dict[str, float] = {}
 
     def settings(self, kind: type[params.S]) -> params.S:
         """The params that `kind` has fields for. Each must be declared, or DVC would miss edits."""
@@ -43,42 +55,58 @@ class Stage:
                     f"{self.name} reads {key}, which {paths.PIPELINE} does not declare for it. "
                     "Add it to the stage's params."
                 )
-        return params.validate(kind, params.select(kind, self._values), paths.PARAMS)
+        return params.validate(kind, params.select(kind, self.all_params), paths.PARAMS)
 
-    @cached_property
-    def params(self) -> dict[str, Any]:
-        """The declared params, as `dvc.lock` will have them."""
-        flat = dict(flatten(self._values))
+    def _declared(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The params that `dvc.lock` will have."""
         prefixes = tuple(f"{name}." for name in self._entry.get("params", []))
-        return {key: value for key, value in flat.items() if f"{key}.".startswith(prefixes)}
-
-    @cached_property
-    def inputs(self) -> dict[str, str | None]:
-        """A checksum of each declared file or folder that is not code."""
-        return _digests(self._entry, code=False)
-
-    @cached_property
-    def code(self) -> str:
-        return code_digest(self._entry)
+        return {key: value for key, value in flatten(values) if f"{key}.".startswith(prefixes)}
 
     @property
-    def all_params(self) -> dict[str, Any]:
-        """To write down, never to act on: DVC does not watch the undeclared ones."""
-        return self._values
+    def accepted_code(self) -> list[str]:
+        """The checksums of this code, and of all that `reprolm keep` has declared equal to it."""
+        return stage_code.equivalents(self.name, self.code.digest)
 
     @contextmanager
-    def workdir(self) -> Iterator[Path]:
-        """A folder that survives a kill while inputs, params and code stay. Success deletes it."""
-        with workdir.locked(self.name, files.digest([self.inputs, self.params, self.code])) as work:
-            self.journal.open_diary(work)
+    def workdir(self, identity: Any = None) -> Iterator[Path]:
+        """A folder that survives a kill while the code and `identity` stay. Success deletes it.
+
+        The identity is the stage's inputs and params, unless another is given.
+        """
+        parts = [self.inputs, self.params] if identity is None else [identity]
+        names = [files.digest([*parts, code]) for code in self.accepted_code]
+        begun = (name for name in names if workdir.folder_of(self.name, name).exists())
+        with workdir.locked(self.name, next(begun, names[0])) as work:
+            self.attempts.keep_in(work, written=list(work.iterdir()))
             yield work
-            self.journal.close_diary()
+            self.require_unchanged()
             files.remove(work)
 
-    def record(self, figures: dict[str, Any]) -> None:
-        """Write the stage's metrics file, and send its numbers to MLflow."""
+    def require_unchanged(self) -> None:
+        """DVC hashes a stage's code and params after it ends, and would lock an edit as read."""
+        now = self._declared(params.read_yaml(paths.PARAMS))
+        edited = [key for key in self.params | now if self.params.get(key) != now.get(key)]
+        # The other inputs are read-only outputs of earlier stages.
+        specs = (dep for dep in self.inputs if Path(dep).is_relative_to(paths.SPECS))
+        edited += [dep for dep in specs if files.content_digest(Path(dep)) != self.inputs[dep]]
+        code = list(Code.of(self._entry).edits_since(self.code))
+        if edited or code:
+            keep = " If the edit of the code is harmless, run `reprolm keep` instead of undoing it."
+            raise UserError(
+                f"{', '.join(edited + code)} changed while {self.name} ran, so dvc.lock would "
+                "claim what the stage did not read. Its work is kept: undo the edit, and `dvc "
+                f"repro` takes it up.{keep * bool(code)}"
+            )
+
+    def record(self, figures: dict[str, Any], speeds: Mapping[int, float] | None = None) -> None:
+        """Write the stage's metrics file, and send its numbers to MLflow.
+
+        `speeds` has a training's tokens a second by step, of which the record keeps a sample.
+        """
         files.write_json(paths.METRICS / f"{self.name}.json", figures)
-        self._figures = figures
+        self._figures, points = figures, sorted((speeds or {}).items())
+        sample = points[:: -(len(points) // _SPEED_POINTS + 1)][::-1]
+        self._speeds = {str(step): round(speed, 1) for step, speed in sample}
         numbers = {key: value for key, value in flatten(figures) if isinstance(value, int | float)}
         self.journal.write("results", values=numbers)
 
@@ -90,24 +118,24 @@ class Stage:
             key=key,
             stage=self.name,
             params=self.params,
-            all_params=dict(flatten(self._values)),
-            inputs={**self.inputs, "code": self.code},
-            began=self.began,
-            machine=stage_record.machine(),
-            **_git_state(),
+            all_params=dict(flatten(self.all_params)),
+            inputs={**self.inputs, "code": self.code.digest},
+            machine=self._machine,
+            commit=self._git["commit"] or "",
+            code_changed=self._git["code_changed"],
             **identify(),
         )
 
     def account(self) -> dict[str, Any]:
-        """The stage's record, as of a successful end at this moment if it has not ended."""
-        events, run = self.journal.close_diary(), self.journal.run
-        if not any(event["kind"] == "end" and event["run"] == run for event in events):
-            end = {"kind": "end", "run": run, "time": time.time(), "status": "FINISHED"}
-            events = [*events, end]
+        """The stage's record, as of a successful end at this moment."""
+        declared = self._entry.get("params", [])
         return {
-            **stage_record.history(events),
-            "settings": {key: look_up(self._values, key) for key in self._entry.get("params", [])},
+            "run": self.attempts.run,
+            "attempts": self.attempts.as_finished(),
+            "tokens_per_second": self._speeds,
+            "settings": {key: look_up(self.all_params, key) for key in declared},
             "inputs": self.inputs,
+            "code": vars(self.code),
             "figures": self._figures,
         }
 
@@ -115,7 +143,8 @@ class Stage:
 def run(main: Callable[[Stage], None], resumable: bool = False, recorded: bool = True) -> None:
     """Run a stage script's `main` as one tracked run. A resumable one announces itself.
 
-    A stage that reads the records, or follows one that does, must leave none among them.
+    `recorded` is false for export and report: export depends on the folder of the records, so a
+    record of theirs would make it stale.
     """
     silence_dependencies()
     if "DVC_STAGE" in os.environ:
@@ -124,74 +153,48 @@ def run(main: Callable[[Stage], None], resumable: bool = False, recorded: bool =
         follow_parent(signal.SIGTERM, int(dvc) if dvc else None)
     with plain_errors():
         stage, started, status = Stage(sys.argv), time.monotonic(), "FAILED"
+        stage_code.note_start(stage.name, stage.code)
         if not resumable:
             stage.announce()
         try:
             main(stage)
+            stage.require_unchanged()
+            if recorded:
+                stage_record.write(stage.name, stage.account())
             status = "FINISHED"
         except (KeyboardInterrupt, Stopped):
             status = "KILLED"
             raise
         finally:
+            stage.attempts.end(status)
             if not stage.announced:
                 stage.announce()
             stage.journal.write("end", status=status)
-            if recorded and status == "FINISHED":
-                stage_record.write(stage.name, stage.account())
             if time.monotonic() - started > _LONG_SECONDS:
                 stage.journal.await_delivery()
+        stage.require_unchanged()  # Again, as that wait can take seconds.
+        stage_code.note_start(stage.name, None)
 
 
-def code_digest(entry: Mapping[str, Any]) -> str:
-    """A checksum of the code that a stage's entry in `dvc.yaml` declares."""
-    return files.digest(_digests(entry, code=True))
-
-
-def _digests(entry: Mapping[str, Any], code: bool) -> dict[str, str | None]:
-    deps = entry.get("deps", [])
-    chosen = (dep for dep in deps if dep.startswith(("stages/", "pipeline/")) == code)
-    return {dep: files.content_digest(Path(dep)) for dep in chosen}
-
-
-def look_up(values: Mapping[str, Any], key: str) -> Any:
-    """The value of a dotted key; None when it is absent."""
-    try:
-        return reduce(getitem, key.split("."), values)
-    except (KeyError, TypeError):
-        return None
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def entry_of(name: str, graph: Mapping[str, Any]) -> dict[str, Any]:
+    """The entry of a stage such as `download@books` among the stages of `dvc.yaml`."""
+    group, _, item = name.partition("@")
+    if "foreach" not in (entry := graph[group]):
+        return entry
+    return entry["do"] | {
+        "cmd": entry["do"]["cmd"].replace("${item}", item),
+        "deps": [dep.replace("${item}", item) for dep in entry["do"].get("deps", [])],
+    }
 
 
 def _find_entry(argv: list[str]) -> tuple[str, dict[str, Any]]:
     """The stage whose command this process is, found the same way under DVC and by hand."""
-    command, item = [f"stages/{Path(argv[0]).name}", *argv[1:]], argv[-1]
-    for name, entry in params.read_yaml(paths.PIPELINE)["stages"].items():
-        if "foreach" in entry:
-            name, entry = f"{name}@{item}", dict(entry["do"])
-            entry["cmd"] = entry["cmd"].replace("${item}", item)
-            entry["deps"] = [dep.replace("${item}", item) for dep in entry["deps"]]
+    command = [f"stages/{Path(argv[0]).name}", *argv[1:]]
+    graph = params.read_yaml(paths.PIPELINE)["stages"]
+    for group in graph:
+        name = f"{group}@{argv[-1]}" if "foreach" in graph[group] else group
+        entry = entry_of(name, graph)
         words = shlex.split(entry["cmd"])
         if list(dropwhile(lambda word: not word.startswith("stages/"), words)) == command:
             return name, entry
     raise UserError(f"no stage in {paths.PIPELINE} has the command {shlex.join(command)}.")
-
-
-def _git_state() -> dict[str, Any]:
-    def git(*arguments: str) -> str:
-        return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.strip()
-
-    # An experiment runs on a temporary commit; DVC names the one that the user has.
-    commit = os.environ.get("DVC_EXP_BASELINE_REV") or git("rev-parse", "--verify", "-q", "HEAD")
-    code = ("--", "stages", "pipeline", str(paths.PIPELINE))
-    changed = commit and (
-        git("diff", "--name-only", commit, *code)
-        or git("ls-files", "-o", "--exclude-standard", *code)
-    )
-    return {"commit": commit, "code_changed": bool(changed)}

@@ -9,7 +9,6 @@ import os
 import platform
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,8 @@ from typing import Any
 import psutil
 
 from reprolm.core import files, paths
-from reprolm.core.journal import Event
 
 FOLDER, FORMAT = paths.METRICS / "provenance", 1
-SPEED_POINTS = 200
 _LIBRARIES = (
     "reprolm", "torch", "transformers", "tokenizers", "gigatoken", "deepspeed", "lm-eval", "gguf",
     "dvc", "mlflow", "numba", "numpy", "pyarrow",
@@ -28,6 +25,7 @@ _LIBRARIES = (
 
 
 def machine() -> dict[str, dict[str, Any]]:
+    """The hardware and the library versions that a stage runs on."""
     processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     hardware = {
         "platform": platform.platform(),
@@ -42,56 +40,20 @@ def machine() -> dict[str, dict[str, Any]]:
     return {"hardware": hardware, "versions": versions}
 
 
-def history(events: list[Event]) -> dict[str, Any]:
-    """The attempts that did a stage's work, their MLflow run, and the speed of training."""
-    attempts: list[list[Event]] = []
-    for at in (at for at, event in enumerate(events) if event["kind"] == "start"):
-        attempts.append([event for event in events[at:] if event["run"] == events[at]["run"]])
-        if attempts[-1][-1].get("status") == "FINISHED":
-            break  # Whoever came later only took the finished weights.
-    # What a resumed run did again replaces the first try.
-    speeds = {
-        event["step"]: round(event["values"]["tokens_per_second"], 1)
-        for own in attempts
-        for event in own
-        if event["kind"] == "metrics" and "tokens_per_second" in event["values"]
-    }
-    steps = sorted(speeds)[:: -(len(speeds) // SPEED_POINTS + 1)][::-1]
-    return {
-        "run": attempts[-1][0]["key"] or attempts[-1][0]["run"],
-        "attempts": [_attempt(own) for own in attempts],
-        "tokens_per_second": {str(step): speeds[step] for step in steps},
-    }
-
-
-def _attempt(events: list[Event]) -> dict[str, Any]:
-    start, last = events[0], events[-1]
-    tags = {k: v for e in events if e["kind"] == "tags" for k, v in e["values"].items()}
-    training = None
-    if "conditions" in tags:
-        # The launcher of a cluster job may have no GPU, so the first rank's word stands.
-        training = {**tags["conditions"][-1], "device": tags.get("hardware.device")}
-        training.pop("code", None)
-    return {
-        "started": datetime.fromtimestamp(start["began"], UTC).isoformat(timespec="seconds"),
-        "seconds": round(last["time"] - start["began"], 2),
-        # Killed outright, it has no status, and its time counts up to the last thing it said.
-        "status": last.get("status"),
-        "commit": start["commit"] or None,
-        "code_changed": start["code_changed"],
-        "code": start["inputs"]["code"],
-        **start["machine"],
-        "training": training,
-    }
-
-
 def write(stage: str, record: dict[str, Any]) -> None:
-    files.write_json(FOLDER / f"{stage}.json", {"format": FORMAT, **record})
+    files.write_json(path_of(stage), {"format": FORMAT, **record})
+
+
+def path_of(stage: str) -> Path:
+    return FOLDER / f"{stage}.json"
+
+
+def read(path: Path) -> dict[str, Any]:
+    record = files.read_json(path)
+    files.check_format(path, record.pop("format", None), FORMAT)
+    # Release 0.1 had a checksum of the code in each attempt, and none of its files.
+    return {"code": {"digest": record["attempts"][-1]["code"], "files": {}}} | record
 
 
 def read_all() -> dict[str, dict[str, Any]]:
-    found = {}
-    for path in sorted(FOLDER.glob("*.json")):
-        found[path.stem] = record = files.read_json(path)
-        files.check_format(path, record.pop("format", None), FORMAT)
-    return found
+    return {path.stem: read(path) for path in sorted(FOLDER.glob("*.json"))}

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from reprolm.core.stage import flatten
+from reprolm.core.params import flatten
 from reprolm.tracking import mlflow_runs
 
 _CHECKSUM = "reprolm.provenance"

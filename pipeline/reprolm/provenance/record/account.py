@@ -10,7 +10,9 @@ from ruamel.yaml import YAML
 
 from reprolm.core import files, params, paths, stage_record
 from reprolm.core.errors import UserError, warn
-from reprolm.core.stage import Stage, code_digest, look_up
+from reprolm.core.params import look_up
+from reprolm.core.stage import Stage, entry_of
+from reprolm.core.stage_code import Code
 from reprolm.provenance.record import artifacts, card, licenses
 
 # The phase that trains on the sources of each role.
@@ -123,8 +125,7 @@ def _mismatches(
 ) -> Iterator[str]:
     """`dvc freeze`, `dvc commit`, a resumed run or a run by hand can each leave a stage behind."""
     for name, record in stages.items():
-        entry = graph[name.partition("@")[0]]
-        code = code_digest(entry.get("do", entry))
+        code = Code.of(entry_of(name, graph)).digest
         specs = (dep for dep in record["inputs"] if dep.startswith(str(paths.SPECS)))
         now = export.inputs | {dep: files.content_digest(Path(dep)) for dep in specs}
         now |= {key: look_up(export.all_params, key) for key in record["settings"]}

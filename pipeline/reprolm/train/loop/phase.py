@@ -75,16 +75,18 @@ def run_phase(stage: Stage, job: Job, inputs: Mapping[str, Any], out: Path, temp
     job = _settled(job, device, ranks)
     identity = _identity(job, inputs)
     conditions = {
-        "code": stage.code,
+        "code": stage.code.digest,
         "device": hardware.describe(device),
         "deterministic": job.hardware.deterministic,
         **job.parallel.model_dump(exclude={"timeout_minutes"}),
         **job.phase.model_dump(include={"micro_batch", "compile", "recompute"}),
     }
     with workdir.locked(job.name, files.digest(identity)) as work:
-        run = runs.open_run(work, identity, conditions)
+        run = runs.open_run(work, identity, conditions, stage.accepted_code)
         facts = run.facts()
         stage.announce(None if facts["finished"] else facts["key"])
+        stage.attempts.keep_in(run.folder, facts["key"], written=[run.log])
+        stage.attempts.describe_training(**{k: v for k, v in conditions.items() if k != "code"})
         stage.journal.write(
             "tags", values={"folder": str(run.folder), "conditions": facts["conditions"]}
         )
@@ -110,7 +112,10 @@ def run_phase(stage: Stage, job: Job, inputs: Mapping[str, Any], out: Path, temp
         write_curves(job.name, log)
         tokens = (job.sample(job.steps) - job.skipped) * job.data.length
         sizes = {"parameters": parameters, "steps": job.steps, "tokens": tokens}
-        stage.record({**outcome["validation"], **_summary(log), **sizes, "epochs": job.epochs()})
+        speeds = {int(e["step"]): e["tokens_per_second"] for e in log if "loss" in e}
+        stage.record(
+            {**outcome["validation"], **_summary(log), **sizes, "epochs": job.epochs()}, speeds
+        )
         run.update(finished=True)
 
 

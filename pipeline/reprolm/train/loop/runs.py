@@ -8,13 +8,13 @@ A fingerprint gets a second run when its first has finished and the code changes
 import json
 import shlex
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, paths
+from reprolm.core import attempts, files, paths
 from reprolm.core.errors import UserError, say
-from reprolm.core.journal import DIARY
 from reprolm.core.paths import CHECKPOINT_FACTS
 
 CHECKPOINT_FORMAT = 1
@@ -134,18 +134,21 @@ def all_runs(stage: str = "*") -> list[Run]:
     return [Run(path.parent) for path in sorted(found, key=lambda p: p.parent.stat().st_mtime)]
 
 
-def open_run(work: Path, identity: dict[str, Any], conditions: dict[str, Any]) -> Run:
+def open_run(
+    work: Path, identity: dict[str, Any], conditions: dict[str, Any], accepted: Sequence[str] = ()
+) -> Run:
     """The run to go on with in the locked folder `work`, or a new one.
 
     `identity` is what the fingerprint covers. `conditions` (code, layout) may change under an
-    unfinished run, but a finished one stands only for the code that made it.
+    unfinished run, but a finished one stands only for the code that made it, and for the
+    `accepted` code.
     """
     stage, number = work.parent.name, 1
     numbers = sorted(int(path.parent.name[4:]) for path in work.glob(f"run-*/{RUN_FACTS}"))
     found = [Run(work / f"run-{each}") for each in reversed(numbers)]
     for run in found:
         facts = run.facts()
-        same_code = facts["conditions"][-1]["code"] == conditions["code"]
+        same_code = facts["conditions"][-1]["code"] in (conditions["code"], *accepted)
         if facts["finished"] and same_code and identity["steps"] in run.steps():
             changed = _differences(facts["conditions"][-1], conditions)
             say(
@@ -157,7 +160,7 @@ def open_run(work: Path, identity: dict[str, Any], conditions: dict[str, Any]) -
     for run in (run for run in found if not run.facts()["finished"]):
         history = run.facts()["conditions"] if run.steps() else []
         if not history:  # Nothing of the earlier attempts will be in the weights.
-            (run.folder / DIARY).unlink(missing_ok=True)
+            attempts.forget(run.folder)
             if run.facts()["conditions"][-1] != conditions:
                 files.remove(run.folder / REFERENCES)
         if history[-1:] != [conditions]:
@@ -168,8 +171,8 @@ def open_run(work: Path, identity: dict[str, Any], conditions: dict[str, Any]) -
     if found:
         number = numbers[-1] + 1
         say(
-            f"{stage}: starting afresh, as the finished run had other code or has been pruned. To "
-            f"keep its model: stop, undo the edit, `dvc repro {stage}`, and `dvc freeze {stage}`."
+            f"{stage}: starting afresh, as the finished run had other code or has been pruned. If "
+            "an edit of the code was harmless, stop and run `reprolm keep`."
         )
     elif others := all_runs(stage):
         changed = _differences(others[-1].facts()["identity"], identity)
