@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.isolation import apart
 from benchmarks.trials import DEVICE, DTYPE, Timing, ours, timed, trainer_options, workspace
-from reprolm.core import params, paths
+from reprolm.core import params, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.model import transformers_loading
 from reprolm.runtime import hardware
@@ -85,7 +85,7 @@ def run(data: Path) -> dict[str, float]:
     with workspace(settings, ["pretrain", "chat"]):
         values = params.select(SftParams, params.read_yaml(paths.PARAMS))
         typed = params.validate(SftParams, values, paths.PARAMS)
-        job = finetune.plan(typed, typed.sft, NextToken(), paths.SFT)
+        job = finetune.plan(typed, typed.sft, NextToken(), phases.SFT.model)
         rates = {}
         for contender, argument in ((ours, job), (padded, path), (trl, path)):
             rate = rates[contender.__name__] = apart(contender, argument).tokens_per_second

@@ -1,6 +1,6 @@
 """Teach the model the preferences in data/chat/align, by DPO."""
 
-from reprolm.core import paths
+from reprolm.core import phases
 from reprolm.core.stage import Stage, run
 from reprolm.runtime import environment
 from reprolm.train.phases.preference_settings import AlignParams
@@ -12,7 +12,7 @@ def main(stage: Stage) -> None:
     from reprolm.train.phases.finetune import fine_tune
     from reprolm.train.phases.preference import Preference
 
-    fine_tune(stage, settings, settings.align, Preference(settings.align.beta), paths.ALIGN)
+    fine_tune(stage, settings, settings.align, Preference(settings.align.beta), phases.ALIGN.model)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.stage import Stage, run
 from reprolm.data.rows.chat_rows import open_chats
 from reprolm.data.rows.token_rows import open_split
@@ -32,15 +32,15 @@ def main(stage: Stage) -> None:
     samples = []
     with stage.workdir() as work:
         benchmarks = Benchmarks(settings.eval, settings.trial, work)
-        for folder in paths.trained_phases():
-            phase = folder.name
-            model = Model.load(phase, folder, device, precision)
+        for trained in phases.trained():
+            phase = trained.name
+            model = Model.load(phase, trained.model, device, precision)
             figures[phase] = held_out(model.network, f"{phase} on text", text, cap, token_bytes)
             if scores := held_out(model.network, f"{phase} on chats", chats, cap, token_bytes):
                 figures[phase]["chat_loss"] = scores["val_loss"]
             samples += write_samples(model, settings.eval)
             figures[phase] |= benchmarks.score(model)
-            if folder == paths.last_phase():
+            if trained == phases.last_trained():
                 figures[phase] |= benchmarks.draft(model, device)
             del model
         for name in settings.eval.baselines:

@@ -1,6 +1,6 @@
 """Write the last trained model in the formats that others load, with its card and provenance."""
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.stage import Stage, run
 from reprolm.export import writers
 from reprolm.export.settings import ExportParams
@@ -11,7 +11,9 @@ def main(stage: Stage) -> None:
     settings = stage.settings(ExportParams).export
     # An export that fails its check never appears.
     with files.atomic(paths.EXPORT) as out:
-        stage.record(writers.export_all(paths.last_phase(), paths.TOKENIZER, out, settings))
+        stage.record(
+            writers.export_all(phases.last_trained().model, paths.TOKENIZER, out, settings)
+        )
         account.write(out, stage)
 
 

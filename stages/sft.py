@@ -1,6 +1,6 @@
 """Fine-tune the pretrained model on the assistant's turns in data/chat/sft."""
 
-from reprolm.core import paths
+from reprolm.core import phases
 from reprolm.core.stage import Stage, run
 from reprolm.runtime import environment
 from reprolm.train.phases.finetune_settings import SftParams
@@ -12,7 +12,7 @@ def main(stage: Stage) -> None:
     from reprolm.train.loop.objective import NextToken
     from reprolm.train.phases.finetune import fine_tune
 
-    fine_tune(stage, settings, settings.sft, NextToken(), paths.SFT)
+    fine_tune(stage, settings, settings.sft, NextToken(), phases.SFT.model)
 
 
 if __name__ == "__main__":

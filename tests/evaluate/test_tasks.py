@@ -16,7 +16,7 @@ from lm_eval.tasks import TaskManager
 from tokenizers.processors import TemplateProcessing
 from transformers import GPT2Config
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.evaluate import harness
 from reprolm.evaluate.benchmarks import Benchmarks
@@ -109,7 +109,7 @@ def test_prompts_begin_with_the_start_token_that_training_documents_have():
     start = ("<s>", words.convert_tokens_to_ids("<s>"))
     words.backend_tokenizer.post_processor = TemplateProcessing("<s> $A", special_tokens=[start])
     files.write_json(paths.PRETRAIN / paths.PROBE, {})
-    ours = small.saved(paths.SFT, words)
+    ours = small.saved(phases.SFT.model, words)
     expected = [start[1], *small.tokenizer().encode("We")]
     assert harness.Scorer(ours, "test", 64).tok_encode("We") == expected
 

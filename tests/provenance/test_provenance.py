@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 from reprolm.config import pipeline
-from reprolm.core import files, params, paths
+from reprolm.core import files, params, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.provenance.record import artifacts, card
 from reprolm.provenance.record.account import _without_secrets
@@ -95,7 +95,7 @@ def test_each_changed_missing_or_extra_file_is_named(workspace, monkeypatch):
         max(workspace.path.glob(f"{f}/**/*.*"), key=lambda p: p.stat().st_size) for f in folders
     ]
     changed = [path.relative_to(workspace.path) for path in changed]
-    changed += [paths.SFT / "model.safetensors", paths.EXPORT / "hf/provenance.json"]
+    changed += [phases.SFT.model / "model.safetensors", paths.EXPORT / "hf/provenance.json"]
     for path in changed:
         data = bytearray(path.read_bytes())
         data[len(data) // 2] ^= 1

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from reprolm.cli.terminal import harmless
 from reprolm.core import paths
 from reprolm.core.errors import UserError, say
+from reprolm.core.phases import PHASES
 from reprolm.hub import published
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def _of_workspace() -> Path:
     )
     if root is None:
         raise UserError(f"{Path.cwd()} is in no workspace. Name a model: a folder or a Hub id.")
-    phases = [root / phase for phase in reversed(paths.PHASES)]
+    phases = [root / phase.model for phase in reversed(PHASES.values())]
     trained = [folder for folder in phases if (folder / "config.json").exists()]
     export = root / paths.EXPORT / "hf"
     # An export from an earlier run must not hide a base model that was trained since.

@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from reprolm.cli.terminal import harmless
-from reprolm.core import paths
+from reprolm.core import paths, phases
 from reprolm.core.errors import UserError
 from reprolm.provenance.trace import chats, documents
 from reprolm.provenance.trace.findings import STATUSES, Findings, Holder, Piece
 from reprolm.provenance.trace.history import (
-    PHASES,
     History,
     first_phase,
     history,
@@ -44,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what("--step", type=int, metavar="N", help="list the documents of a step, counted from 1")
     add = parser.add_argument
     add(
-        "--phase", choices=PHASES, help="default: all for --text, the first that trained for --step"
+        "--phase",
+        choices=phases.PHASES,
+        help="default: all for --text, the first that trained for --step",
     )
     add(
         "--run",
@@ -65,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.limit < 0:
         raise UserError("--limit must be 0 or more.")
-    usual = [first_phase()] if arguments.text is None else PHASES
+    usual = [first_phase()] if arguments.text is None else list(phases.PHASES)
     histories = _histories(arguments.phase, arguments.run, usual)
     if arguments.text is None:
         report, lines = _step(histories[0], arguments.step)
@@ -105,11 +106,12 @@ def _text(
         if hidden := own.counts.total() - len(own.holders):
             lines.append(f"\n  and {hidden:,} more, which --limit 0 shows")
         lines += [""] * bool(own.holders)
+    models = [phase.model for phase in phases.PHASES.values()]
     found.gaps += [
         f"{model} was made from an earlier {older[0]}, whose data is not traced here."
-        for model in (paths.SFT, paths.ALIGN, paths.EXPORT)
+        for model in (*models[1:], paths.EXPORT)
         if model.exists() and not (model / paths.SKIPPED).exists()
-        if (older := [path for path in outdated(model.name) if path in paths.PHASES])
+        if (older := [path for path in outdated(model.name) if path in models])
     ]
     lines += [*(f"Note: {gap}" for gap in found.gaps), _verdict(found, histories)]
     report = {
@@ -153,7 +155,7 @@ def _ranges(steps: list[int]) -> str:
 
 
 def _verdict(found: Findings, histories: list[History]) -> str:
-    limited = bool(found.gaps) or len(histories) < len(PHASES)
+    limited = bool(found.gaps) or len(histories) < len(phases.PHASES)
     where = "the data that was searched" if limited else "any training data"
     counts = ", ".join(f"{found.counts[s]:,} {_MEANINGS[s]}" for s in STATUSES if found.counts[s])
     if not counts:

@@ -7,8 +7,9 @@ from pathlib import Path
 from reprolm.cli.terminal import harmless
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
+from reprolm.core.phases import PHASES
 from reprolm.provenance.record import artifacts
-from reprolm.provenance.trace.history import PHASES, History, first_phase, history, run_at
+from reprolm.provenance.trace.history import History, first_phase, history, run_at
 from reprolm.runtime import environment
 from reprolm.runtime.settings import HardwareSettings
 

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from reprolm.core import params
+from reprolm.core import params, phases
 from reprolm.core.errors import UserError
 from reprolm.core.params import Name, Settings
 from reprolm.data.chat.settings import ChatSplit
@@ -68,7 +68,8 @@ class Params(Settings):
             check_layout("pretrain", self.pretrain, self.parallel)
         elif self.model.init_from is None:
             raise ValueError("pretrain.steps=0 leaves random weights. Set model.init_from too.")
-        for name, phase in (("sft", self.sft), ("align", self.align)):
+        for name in (each.name for each in phases.FINE_TUNING):
+            phase = getattr(self, name)
             if not phase.sources:
                 continue
             check_layout(name, phase, self.parallel)

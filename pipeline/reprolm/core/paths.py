@@ -17,9 +17,6 @@ CHAT = Path("data/chat")
 MODELS = Path("models")
 TOKENIZER = MODELS / "tokenizer"
 PRETRAIN = MODELS / "pretrain"
-SFT = MODELS / "sft"
-ALIGN = MODELS / "align"
-PHASES = (PRETRAIN, SFT, ALIGN)
 EXPORT = MODELS / "export"
 SNAPSHOTS = Path("snapshots")
 
@@ -38,16 +35,6 @@ SKIPPED = "skipped.json"
 CHECKPOINT_FACTS = "checkpoint.json"
 # In a trained model's folder: a few tokens, and the loss that the trainer gave them.
 PROBE = "probe.json"
-
-
-def trained_phases(before: Path | None = None) -> list[Path]:
-    """The models of the phases that were not skipped, in order."""
-    earlier = PHASES[: PHASES.index(before)] if before else PHASES
-    return [folder for folder in earlier if not (folder / SKIPPED).exists()]
-
-
-def last_phase(before: Path | None = None) -> Path:
-    return trained_phases(before)[-1]
 
 
 def source_spec(role: str, name: str) -> Path:

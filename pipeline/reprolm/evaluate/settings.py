@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from reprolm.core import phases
 from reprolm.core.params import Count, Positive, Settings
 from reprolm.data.rows.settings import DocumentMasks, ModelLength
 from reprolm.runtime.settings import HardwareDevice
@@ -79,7 +80,7 @@ class EvalSettings(Settings):
             )
         if self.baselines and not self.tasks:
             raise ValueError("{section}.baselines are scored on {section}.tasks, which is empty.")
-        if taken := {UNIGRAM, "pretrain", "sft", "align"}.intersection(self.baselines):
+        if taken := {UNIGRAM, *phases.PHASES}.intersection(self.baselines):
             name = min(taken)
             raise ValueError(f"{{section}}.baselines: {name} names one of ours. Write ./{name}.")
         return self

@@ -7,7 +7,7 @@ import xxhash
 from safetensors.torch import load_file, save_file
 
 from reprolm.cli import verify as command
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import Stopped, UserError
 from reprolm.train.loop import checkpoint
 from reprolm.train.loop.runs import all_runs
@@ -58,7 +58,7 @@ def test_run_with_one_checkpoint_is_replayed_from_its_starting_weights(trained, 
     all_runs("align")[0].prune(1)
     files.remove(trained.runs["align"] / "reference")
     assert "from step 0, is the same" in replay("align")
-    files.write_text(paths.SFT / "config.json", "{}")
+    files.write_text(phases.SFT.model / "config.json", "{}")
     with pytest.raises(UserError, match="began from have changed"):
         replay("align")
 

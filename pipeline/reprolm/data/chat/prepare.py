@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError, say, warn
 from reprolm.data.chat import split
 from reprolm.data.chat.judge import RECORD, Scan, read_records, scan
@@ -35,7 +35,7 @@ class _Written:
 
 def prepare(role: str, settings: ChatData, val_share: float, work: Path) -> dict[str, Any]:
     """Write `data/chat/ROLE`, and return the metrics. The earlier source wins a duplicate."""
-    work, executor, pairs = work.absolute(), Executor(settings.executor), role == "align"
+    work, executor, pairs = work.absolute(), Executor(settings.executor), phases.PHASES[role].pairs
     sources = files.read_json(paths.list_spec(role))
     parts = list_parts([paths.RAW / role / name for name in sources])
     shelf = Shelf(work / "scan")

@@ -22,7 +22,7 @@ class ChatRows:
 
 
 def open_chats(role: str, split: str) -> dict[str, Dataset]:
-    """Each source that has rows in `split`. Those of `align` are twice `model.length` long."""
+    """Each source that has rows in `split`. Rows of pairs are twice `model.length` long."""
     folder = paths.CHAT / role
     manifest = files.read_manifest(folder)
     check_tokenizer(folder, manifest)

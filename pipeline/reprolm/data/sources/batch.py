@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from reprolm.core import files
+from reprolm.core.phases import CHAT_ROLES
 from reprolm.core.progress import Progress
 from reprolm.data.sources import columns, formats
-from reprolm.data.sources.columns import CHAT_ROLES, Row, Skipped
+from reprolm.data.sources.columns import Row, Skipped
 from reprolm.data.sources.listing import File
 from reprolm.data.sources.part_writer import PartWriter
 from reprolm.data.sources.settings import SourceSettings

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from reprolm.core.phases import CHAT_ROLES
 from reprolm.data.field_break import FIELD_BREAK
 from reprolm.data.sources.records import (
     MAX_RECORD,
@@ -17,7 +18,6 @@ from reprolm.data.sources.records import (
 )
 from reprolm.data.sources.settings import SourceSettings
 
-CHAT_ROLES = ("sft", "align")
 # Hydra reads these as booleans, and so rewrites `language: no` in params.yaml as `false`.
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _ABSENT: Any = object()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reprolm.config import catalogue
 from reprolm.config.pipeline import Params
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.data.sources import local
 from reprolm.data.sources.listing import PACKED_NAMES
@@ -28,7 +28,7 @@ def size(settings: Params, phase: str) -> Size | None:
     mix = settings.pretrain.mix if phase == "pretrain" else None
     sources = {name: _source(settings, name) for name in names}
     used = {name for name in (*names, *given) if not mix or mix[name]}
-    folder = paths.TOKENS if phase == "pretrain" else paths.CHAT / phase
+    folder = phases.PHASES[phase].data
     built = _built(folder)
     if set(built) == {*names, *given} and all(_as_built(role, *item) for item in sources.items()):
         return Size(sum(built[name] for name in used), f"as last built in {folder}", built=True)

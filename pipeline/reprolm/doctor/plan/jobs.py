@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedConfig
 
 from reprolm.config.pipeline import Params
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError, warn
 from reprolm.data.rows.layout import INPUTS, POSITIONS, TARGETS, blank_rows
 from reprolm.data.rows.vocabulary import Vocabulary
@@ -16,11 +16,10 @@ from reprolm.doctor.plan import corpus_size
 from reprolm.hub.published import hub_errors
 from reprolm.model import architecture
 from reprolm.train.loop.mixture import Mixture
-from reprolm.train.loop.objective import NextToken
 from reprolm.train.loop.phase import check_shape, count_steps, for_trial
 from reprolm.train.loop.training_job import Job
 from reprolm.train.phases.finetune import adapters
-from reprolm.train.phases.preference import Preference
+from reprolm.train.phases.objectives import objective_of
 
 # A run in epochs over data of unknown size is planned for this many tokens.
 STAND_IN_TOKENS = 10**9
@@ -63,12 +62,12 @@ def noise(vocabulary: int, length: int, masked: bool) -> Mixture:
 def planned(settings: Params) -> list[Planned]:
     """The phases that will train, in order."""
     config, result = _config(settings), []
-    for name in ("pretrain", "sft", "align"):
-        phase, pretraining = getattr(settings, name), name == "pretrain"
+    for name, kind in phases.PHASES.items():
+        phase, pretraining = getattr(settings, name), not kind.chat
         if phase.steps == 0 or not (pretraining or phase.sources):
             continue
         phase = for_trial(phase, settings.parallel) if settings.trial else phase
-        length = settings.model.length * (2 if name == "align" else 1)
+        length = settings.model.length * (2 if kind.pairs else 1)
         size, masked = corpus_size.size(settings, name), not pretraining or phase.document_masks
         if size or phase.epochs is None:
             steps = count_steps(name, phase, size.tokens // length if size else 0, length)
@@ -87,7 +86,7 @@ def planned(settings: Params) -> list[Planned]:
             phase=phase,
             parallel=settings.parallel,
             hardware=settings.hardware,
-            objective=Preference(phase.beta) if name == "align" else NextToken(),
+            objective=objective_of(kind, phase.model_dump()),
             lora=None if pretraining else adapters(phase),
         )
         check_shape(job)

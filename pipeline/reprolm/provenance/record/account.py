@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from reprolm.core import files, params, paths, stage_record
+from reprolm.core import files, params, paths, phases, stage_record
 from reprolm.core.errors import UserError, warn
 from reprolm.core.params import look_up
 from reprolm.core.stage import Stage, entry_of
@@ -31,8 +31,8 @@ def write(out: Path, stage: Stage) -> None:
         warnings.insert(0, "This is a trial, of a few documents and steps.")
     account = {
         "format": artifacts.FORMAT,
-        "phase": paths.last_phase().name,
-        "model": files.read_json(paths.last_phase() / "config.json"),
+        "phase": phases.last_trained().name,
+        "model": files.read_json(phases.last_trained().model / "config.json"),
         "start": start,
         "sources": sources,
         "warnings": warnings,

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.core.progress import Progress
 
@@ -33,7 +33,8 @@ def inventory(export: Path) -> dict[str, Checksums]:
         }
         for folder in (*_sources(), *_DATA)
     }
-    places = {str(folder): folder for folder in (paths.TOKENIZER, *paths.PHASES)}
+    models = (phase.model for phase in phases.PHASES.values())
+    places = {str(folder): folder for folder in (paths.TOKENIZER, *models)}
     places[str(paths.EXPORT)] = export
     found = {name: _files_in(folder) for name, folder in places.items()}
     sums = _checksums([path for inside in found.values() for path in inside.values()])

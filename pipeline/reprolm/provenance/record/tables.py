@@ -2,16 +2,8 @@
 
 from typing import Any
 
-from reprolm.core import paths
+from reprolm.core import phases
 
-PHASES = [folder.name for folder in paths.PHASES]
-_ROLES = {
-    "corpus": "pretraining",
-    "tokens": "pretraining, as tokens",
-    "sft": "fine-tuning",
-    "align": "preferences",
-    "protected": "protected",
-}
 _MEASURES = {
     "val_bpb": "Bits per byte",
     "val_loss": "Text loss",
@@ -26,7 +18,7 @@ _PLACES = {
     "lm_eval": "lm-eval task {}",
     "path": "local files",
 }
-_FILTERS = {"corpus": "filter", "sft": "chat", "align": "pairs"}
+_FILTERS = {name: role.filtered_by for name, role in phases.ROLES.items() if role.filtered_by}
 Provenance = dict[str, Any]
 
 
@@ -45,7 +37,7 @@ def figures(provenance: Provenance, stage: str) -> dict[str, Any]:
 
 def trained(provenance: Provenance) -> dict[str, dict[str, Any]]:
     """The figures of each phase that took a step."""
-    found = {phase: figures(provenance, phase) for phase in PHASES}
+    found = {phase: figures(provenance, phase) for phase in phases.PHASES}
     return {phase: own for phase, own in found.items() if own["steps"]}
 
 
@@ -63,7 +55,7 @@ def title(provenance: Provenance) -> str:
 
 
 def use(source: dict[str, Any]) -> str:
-    return _ROLES[source["role"]] + ", not trained on" * (not source["epochs"])
+    return phases.ROLES[source["role"]].label + ", not trained on" * (not source["epochs"])
 
 
 def place(source: dict[str, Any]) -> str:

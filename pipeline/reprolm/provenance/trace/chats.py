@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.data.chat.conversation import Broken
 from reprolm.data.chat.layouts import to_conversation, to_pair
@@ -52,7 +52,7 @@ def find(passage: Passage, history: History, limit: int | None) -> Findings:
     packed = _Packed(role) if raw.judged else None
 
     def text_with_it(record: str) -> str | None:
-        return next(filter(passage.occurs_in, _texts(record, role == "align")), None)
+        return next(filter(passage.occurs_in, _texts(record, phases.PHASES[role].pairs)), None)
 
     def status(hit: Hit) -> str:
         if packed is None or hit.part.source not in raw.judged:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, params, paths, workdir
+from reprolm.core import files, params, paths, phases, workdir
 from reprolm.core.errors import UserError
 from reprolm.data.rows import chat_rows
 from reprolm.data.rows.layout import INPUTS, Dataset
@@ -20,7 +20,6 @@ from reprolm.train.loop import runs
 from reprolm.train.loop.mixture import Mixture
 from reprolm.train.loop.runs import Run, short
 
-PHASES = tuple(folder.name for folder in paths.PHASES)
 _LOCK = Path("dvc.lock")
 Facts = dict[str, Any]
 
@@ -126,13 +125,13 @@ def first_phase() -> str:
     adopted = (paths.PRETRAIN / "config.json").exists() and not (
         paths.PRETRAIN / paths.PROBE
     ).exists()
-    later = paths.trained_phases()[1:]
+    later = phases.trained()[1:]
     return later[0].name if adopted and later else paths.PRETRAIN.name
 
 
 def run_at(folder: Path) -> tuple[str, Run]:
     """The phase and the run of a folder that the user named."""
-    if not (folder / runs.RUN_FACTS).is_file() or folder.parent.parent.name not in PHASES:
+    if not (folder / runs.RUN_FACTS).is_file() or folder.parent.parent.name not in phases.PHASES:
         raise UserError(f"{folder} is no run's folder. `reprolm checkpoints` lists them.")
     return folder.parent.parent.name, Run(folder)
 

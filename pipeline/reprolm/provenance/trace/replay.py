@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from reprolm.core import files, params, paths
+from reprolm.core import files, params, paths, phases
 from reprolm.core.errors import Stopped, UserError, say
 from reprolm.core.journal import Journal
 from reprolm.data.rows.vocabulary import Vocabulary
@@ -30,11 +30,10 @@ from reprolm.runtime.launch import launch
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint, loop
-from reprolm.train.loop.objective import NextToken
 from reprolm.train.loop.runs import RUN_FACTS, Run, short, start_digest
 from reprolm.train.loop.settings import PhaseSettings
 from reprolm.train.loop.training_job import Branch, Job
-from reprolm.train.phases.preference import Preference
+from reprolm.train.phases.objectives import objective_of
 
 Facts = dict[str, Any]
 
@@ -121,7 +120,7 @@ def _starting_model(phase: str, identity: Facts) -> Path | None:
         if identity["model.start"] == digest(files.read_json(paths.MODEL_SPEC)):
             return fetch(paths.MODEL_SPEC, MODEL_FILES)
     else:
-        start = paths.last_phase(before=paths.MODELS / phase)
+        start = phases.last_trained(before=phases.PHASES[phase]).model
         if start.is_dir() and identity["start"] == start_digest(start):
             return start.absolute()
     raise UserError(
@@ -161,7 +160,7 @@ def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
         hardware=HardwareSettings(
             device=device, deterministic=conditions["deterministic"], peak_tflops=1.0
         ),
-        objective=Preference(identity["beta"]) if "beta" in identity else NextToken(),
+        objective=objective_of(phases.PHASES[history.phase], identity),
         lora=Lora(**identity["lora"]) if identity["lora"] else None,
     )
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError
 from reprolm.core.stage import Stage
 from reprolm.data.rows import chat_rows
@@ -21,7 +21,7 @@ def fine_tune(
     stage: Stage, settings: FineTuneParams, phase: FineTuning, objective: Objective, out: Path
 ) -> None:
     """Train the phase before `out` on the chat data of the same name, or skip it without any."""
-    name, start = out.name, paths.last_phase(before=out)
+    name, start = out.name, phases.last_trained(before=phases.PHASES[out.name]).model
     if not chat_rows.open_chats(name, "train"):
         stage.announce()
         files.write_json(files.fresh_folder(out) / paths.SKIPPED, {"empty": f"{name}.sources"})
@@ -34,7 +34,7 @@ def fine_tune(
 
 
 def plan(settings: FineTuneParams, phase: FineTuning, objective: Objective, out: Path) -> Job:
-    name, start = out.name, paths.last_phase(before=out)
+    name, start = out.name, phases.last_trained(before=phases.PHASES[out.name]).model
     sources = chat_rows.open_chats(name, "train")
     phase = for_trial(phase, settings.parallel) if settings.trial else phase
     if phase.lora_rank and not phase.lora_embeddings and not (start / TEMPLATE).exists():

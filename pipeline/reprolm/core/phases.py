@@ -1,0 +1,76 @@
+"""The one table of training phases, and of the roles in which they read their sources.
+
+A phase's name is that of its stage in `dvc.yaml`, of its section in `params.yaml`, and of its
+folder under `models/`. `train/phases/objectives.py` says what each phase minimises.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprolm.core import paths
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a source is used for. Its spec is under `data/specs/NAME`, its files `data/raw/NAME`."""
+
+    name: str
+    key: str
+    """The list in `params.yaml` that names these sources."""
+    download: str
+    """The stage that fetches them."""
+    filtered_by: str | None
+    """The stage that keeps or drops each record, if any does."""
+    label: str
+    """What the model card and the report call it."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    prepared_by: str
+    """The stage that writes its rows."""
+    data: Path
+    """The folder of those rows."""
+    roles: tuple[Role, ...]
+    chat: bool = False
+    """Whether it fine-tunes the phase before it on conversations, and is skipped without any."""
+    pairs: bool = False
+    """Whether a row holds chosen and rejected replies, and so is twice `model.length` long."""
+
+    @property
+    def model(self) -> Path:
+        return paths.MODELS / self.name
+
+
+def _fine_tuning(name: str, prepared_by: str, label: str, pairs: bool = False) -> Phase:
+    role = Role(name, f"{name}.sources", f"download_{name}", prepared_by, label)
+    return Phase(name, prepared_by, paths.CHAT / name, (role,), chat=True, pairs=pairs)
+
+
+_CORPUS = Role("corpus", "corpus", "download", "filter", "pretraining")
+_TOKENS = Role("tokens", "pretokenized", "download_tokens", None, "pretraining, as tokens")
+_PROTECTED = Role("protected", "filter.protected", "download_protected", None, "protected")
+
+PRETRAIN = Phase("pretrain", "tokenize", paths.TOKENS, (_CORPUS, _TOKENS))
+SFT = _fine_tuning("sft", "chat", "fine-tuning")
+ALIGN = _fine_tuning("align", "pairs", "preferences", pairs=True)
+
+PHASES = {phase.name: phase for phase in (PRETRAIN, SFT, ALIGN)}
+"""By name, in the order in which they run."""
+FINE_TUNING = [phase for phase in PHASES.values() if phase.chat]
+ROLES = {role.name: role for phase in PHASES.values() for role in phase.roles}
+ROLES[_PROTECTED.name] = _PROTECTED
+CHAT_ROLES = tuple(role.name for phase in FINE_TUNING for role in phase.roles)
+"""The roles whose records are stored whole, as JSON, rather than as text."""
+
+
+def trained(before: Phase | None = None) -> list[Phase]:
+    """The phases that were not skipped in this workspace, in order."""
+    order = list(PHASES.values())
+    earlier = order[: order.index(before)] if before else order
+    return [phase for phase in earlier if not (phase.model / paths.SKIPPED).exists()]
+
+
+def last_trained(before: Phase | None = None) -> Phase:
+    return trained(before)[-1]

@@ -1,0 +1,22 @@
+"""The objective of each phase, for code that handles any phase: replay and the planner.
+
+A stage script names its own objective instead, so that an edit of another's does not rerun it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from reprolm.core import phases
+from reprolm.train.loop.objective import NextToken, Objective
+from reprolm.train.phases.preference import Preference
+
+_OBJECTIVES: dict[phases.Phase, Callable[[Mapping[str, Any]], Objective]] = {
+    phases.PRETRAIN: lambda settings: NextToken(),
+    phases.SFT: lambda settings: NextToken(),
+    phases.ALIGN: lambda settings: Preference(settings["beta"]),
+}
+
+
+def objective_of(phase: phases.Phase, settings: Mapping[str, Any]) -> Objective:
+    """`settings` is the phase's section of `params.yaml`, or the identity of one of its runs."""
+    return _OBJECTIVES[phase](settings)
