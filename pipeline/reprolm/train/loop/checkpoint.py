@@ -5,6 +5,7 @@ conditions that a replay must repeat, and a checksum of every file.
 """
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -98,12 +99,9 @@ def _checksums(folder: Path, names: list[str], world: World) -> dict[str, str | 
     """Of every rank's `names` together."""
     mine: dict[str, str | None] = {}
     for name in names:
-        checksum = xxhash.xxh3_128()
         try:
             with (folder / name).open("rb") as file:
-                while block := file.read(2**22):
-                    checksum.update(block)
-            mine[name] = checksum.hexdigest()
+                mine[name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
         except FileNotFoundError:
             mine[name] = None
     return dict(sorted(item for part in world.gather(mine) for item in part.items()))
