@@ -61,7 +61,7 @@ def test_committed_files_hold_every_key():
         ("pretrain.steps=0", "Set model.init_from too"),
         ("model.heads=3", "model.width (256) must be a multiple of twice model.heads (3)"),
         ("model.vocab_size=100", "model.vocab_size (100) is below tokenizer.vocab_size (6144)"),
-        ("model.family=qwen2", "model.family=qwen2 needs Qwen's tokenizer"),
+        ("model.family=qwen2", "model.family=qwen2 needs its own tokenizer"),
         ("parallel.ranks=3", "pretrain.batch (16) must be a multiple of the 3 ranks"),
         ("parallel.zero=2", "parallel.zero=2 needs parallel.engine=deepspeed"),
         ("parallel.engine=deepspeed parallel.zero=2", "muon needs parallel.engine=torch"),

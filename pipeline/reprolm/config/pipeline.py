@@ -13,6 +13,7 @@ from reprolm.data.sources.settings import SourceSettings
 from reprolm.data.tokenize.settings import TokenizerSettings
 from reprolm.evaluate.settings import EvalSettings
 from reprolm.export.settings import ExportSettings
+from reprolm.model.families import FAMILIES
 from reprolm.model.settings import ModelSettings
 from reprolm.runtime.settings import ExecutorSettings, HardwareSettings, ParallelSettings
 from reprolm.train.loop.settings import Rate, Seed, check_layout
@@ -104,10 +105,10 @@ class Params(Settings):
                 )
             if not any(mix.values()):
                 raise ValueError("pretrain.mix needs a weight above 0.")
-        if self.model.family == "qwen2" and not published:
+        if (needed := FAMILIES[self.model.family].tokenizer) and not published:
             raise ValueError(
-                "model.family=qwen2 needs Qwen's tokenizer, as transformers misreads any other. "
-                "Set tokenizer.init_from=Qwen/Qwen2.5-1.5B, or model.family=qwen3."
+                f"model.family={self.model.family} needs its own tokenizer, as transformers "
+                f"misreads any other. Set tokenizer.init_from={needed}, or another model.family."
             )
         rows = self.model.vocab_size
         if not published and rows is not None and rows < self.tokenizer.vocab_size:
@@ -123,6 +124,7 @@ class Params(Settings):
         if (model := self.model).init_from is None:
             qkv = (model.heads + 2 * model.kv_heads) * model.width // model.heads
             self.export.check_shape(
+                model.family,
                 model.layers,
                 model.heads,
                 model.kv_heads,

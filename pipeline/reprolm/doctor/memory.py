@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from reprolm.model.attention import SHORT_LENGTH
+from reprolm.model.families import FAMILIES
 from reprolm.model.lora import Lora
 from reprolm.model.loss import chunk_rows
 from reprolm.runtime import hardware
@@ -73,7 +74,7 @@ def _layer(job: Job, index: int, gpu: bool, tp: int) -> _Layer:
             kept += 3 * job.data.length * queries / job.head_size  # The attention's scores.
     else:  # Each norm keeps two fp32 tensors, and autocast makes a copy for each linear map.
         kept += (16 + (10 if size == 2 else 8)) * width
-    if config.model_type.startswith("qwen3"):
+    if FAMILIES[config.model_type].qk_norm:
         kept += (size if compiled else 4 + size) * (queries + keys)
     if routed:
         kept += active * (4 * size * ffn + (4 + 2 * size) * width)

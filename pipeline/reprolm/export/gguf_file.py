@@ -21,12 +21,7 @@ from reprolm.export.settings import ExportSettings
 from reprolm.export.shape import Shape
 from reprolm.export.stored_model import Model
 
-_ARCHITECTURES = {
-    "llama": gguf.MODEL_ARCH.LLAMA,
-    "qwen2": gguf.MODEL_ARCH.QWEN2,
-    "qwen3": gguf.MODEL_ARCH.QWEN3,
-    "qwen3_moe": gguf.MODEL_ARCH.QWEN3MOE,
-}
+_ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 _EXPERTS = {"gate_up_proj": ("ffn_gate_exps", "ffn_up_exps"), "down_proj": ("ffn_down_exps",)}
 _ROPE_FACTORS = "rope_freqs.weight"
 # How far a weight may move, as a share of its row's largest: half a step, and its scale's rounding.
@@ -63,7 +58,8 @@ def write(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]
 
 
 def _architecture(shape: Shape) -> str:
-    return gguf.MODEL_ARCH_NAMES[_ARCHITECTURES[shape.family]]
+    assert shape.traits.gguf, "Shape.check refuses a family that has no GGUF architecture"
+    return shape.traits.gguf
 
 
 def _shape_fields(shape: Shape) -> dict[str, Any]:
@@ -99,7 +95,7 @@ def _shape_fields(shape: Shape) -> dict[str, Any]:
 
 def _names(model: Model) -> dict[str, list[str]]:
     """The file's tensors for each weight. A weight with two is cut in half by its rows."""
-    table = gguf.get_tensor_name_map(_ARCHITECTURES[model.shape.family], model.shape.layers)
+    table = gguf.get_tensor_name_map(_ARCHITECTURES[_architecture(model.shape)], model.shape.layers)
     names = {}
     for name in model.sizes:
         if found := re.fullmatch(r"model\.layers\.(\d+)\.mlp\.experts\.(\w+)", name):
@@ -111,7 +107,7 @@ def _names(model: Model) -> dict[str, list[str]]:
 
 def _pair_rows(shape: Shape, name: str, weight: Tensor, back: bool = False) -> Tensor:
     """RoPE turns row i of a head with row i + half. llama.cpp's llama turns neighbours instead."""
-    if shape.family != "llama" or not re.search(r"\.[qk]_proj\.", name):
+    if shape.traits.gguf != "llama" or not re.search(r"\.[qk]_proj\.", name):
         return weight
     half = shape.head_dim // 2
     return (

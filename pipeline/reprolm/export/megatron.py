@@ -184,12 +184,18 @@ def _check_tensors(
 
 
 def _with_tokens(config: Any, shape: Shape, folder: Path) -> Any:
-    """The config beside the tokenizer if it is this model's, as it knows which rows are padding."""
+    """Prefer a matching config.json beside the tokenizer: it has the class and unpadded size."""
     with suppress(UserError):  # There is none, or the tokenizer came from another kind of model.
         beside = open_config(folder)
         theirs = Shape.of(beside.to_dict(), folder)
-        fits = replace(shape, vocab_size=theirs.vocab_size, length=theirs.length) == theirs
-        if fits and theirs.vocab_size <= shape.vocab_size:
+        traits = theirs.traits
+        family = megatron_args.closest_family(
+            experts=traits.experts, qk_norm=traits.qk_norm, qkv_bias=traits.qkv_bias
+        )
+        fits = shape == replace(
+            theirs, family=family, vocab_size=shape.vocab_size, length=shape.length
+        )
+        if traits.megatron and fits and theirs.vocab_size <= shape.vocab_size:
             beside.max_position_embeddings = shape.length
             return beside
     tokenizer = open_tokenizer(folder)

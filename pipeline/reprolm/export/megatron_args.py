@@ -8,6 +8,7 @@ from transformers import AutoConfig
 from reprolm.core.errors import UserError
 from reprolm.export.settings import ExportSettings
 from reprolm.export.shape import LLAMA_3_ROPE, Shape
+from reprolm.model.families import FAMILIES
 
 _DIVISIBLE_BY = 128
 _ALWAYS = {
@@ -62,8 +63,8 @@ def of_shape(shape: Shape, settings: ExportSettings) -> dict[str, Any]:
         "make_vocab_size_divisible_by": _DIVISIBLE_BY,
         "padded_vocab_size": -(-shape.vocab_size // multiple) * multiple,
         "untie_embeddings_and_output_weights": not shape.tied,
-        "add_qkv_bias": shape.family == "qwen2",
-        "qk_layernorm": shape.family.startswith("qwen3"),
+        "add_qkv_bias": shape.traits.qkv_bias,
+        "qk_layernorm": shape.traits.qk_norm,
         "norm_epsilon": shape.norm_eps,
         "add_position_embedding": False,
         "rotary_base": int(shape.rope_base) if shape.rope_base.is_integer() else shape.rope_base,
@@ -96,7 +97,7 @@ def flags(args: dict[str, Any]) -> Iterator[str]:
 
 
 def to_config(args: dict[str, Any], place: object) -> Any:
-    """The stock model that computes the same, with a row for each of the padded vocabulary."""
+    """Return the transformers config of the same model. Its vocabulary is the padded one."""
     given = {key: value for key, value in args.items() if value is not None}
     for key, value in (_ALWAYS | _NEUTRAL).items():
         if given.get(key, None if key in _ALWAYS else value) != value:
@@ -111,9 +112,24 @@ def to_config(args: dict[str, Any], place: object) -> Any:
         raise UserError(f"the args of {place} have no {missing.args[0]}.") from None
 
 
+def closest_family(*, experts: bool, qk_norm: bool, qkv_bias: bool) -> str:
+    """Megatron's args name no class, so return the first family that best matches their layers.
+
+    If the match is not exact, reading the checkpoint names the tensor that does not fit.
+    """
+
+    def differences(name: str) -> tuple[bool, ...]:
+        family = FAMILIES[name]
+        return family.experts != experts, family.qk_norm != qk_norm, family.qkv_bias != qkv_bias
+
+    return min((name for name, family in FAMILIES.items() if family.megatron), key=differences)
+
+
 def _config(args: dict[str, Any]) -> Any:
-    family = (
-        "qwen3" if args.get("qk_layernorm") else "qwen2" if args.get("add_qkv_bias") else "llama"
+    family = closest_family(
+        experts=bool(args.get("num_experts")),
+        qk_norm=bool(args.get("qk_layernorm")),
+        qkv_bias=bool(args.get("add_qkv_bias")),
     )
     heads, layers = args["num_attention_heads"], args["num_layers"]
     rope = {"rope_type": "default", "rope_theta": float(args.get("rotary_base", 10000))}
@@ -121,7 +137,7 @@ def _config(args: dict[str, Any]) -> Any:
         rope |= {**LLAMA_3_ROPE, "factor": args.get("rope_scaling_factor", 8.0)}
     experts = {}
     if args.get("num_experts"):
-        family, every = "qwen3_moe", args.get("moe_layer_freq", 1)
+        every = args.get("moe_layer_freq", 1)
         routed = every if isinstance(every, list) else [n % every == 0 for n in range(layers)]
         experts = {
             "num_experts": args["num_experts"],

@@ -89,10 +89,10 @@ def slots(shape: Shape, layers: range) -> Iterator[Slot]:
 
 def _layer(shape: Shape, routed: bool) -> Iterator[Slot]:
     yield Slot(("input_layernorm.weight",), ("input_layernorm.weight",), "copy")
-    for kind in ("weight", "bias") if shape.family == "qwen2" else ("weight",):
+    for kind in ("weight", "bias") if shape.traits.qkv_bias else ("weight",):
         names = tuple(f"self_attn.{part}_proj.{kind}" for part in "qkv")
         yield Slot((f"self_attention.linear_qkv.{kind}",), names, "rows", shape.kv_heads)
-    for part in "qk" if shape.family.startswith("qwen3") else "":
+    for part in "qk" if shape.traits.qk_norm else "":
         key = f"self_attention.{part}_layernorm.weight"
         yield Slot((key,), (f"self_attn.{part}_norm.weight",), "copy")
     yield Slot(("self_attention.linear_proj.weight",), ("self_attn.o_proj.weight",), "columns")

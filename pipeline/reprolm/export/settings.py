@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from reprolm.core.params import Positive, Settings
+from reprolm.model.families import FAMILIES
 
 _LLAMA_CPP_MOST = 512  # Its arrays of layers and of experts have a fixed size.
 
@@ -23,6 +24,7 @@ class ExportSettings(Settings):
 
     def check_shape(
         self,
+        family: str,
         layers: int,
         heads: int,
         kv_heads: int,
@@ -32,15 +34,21 @@ class ExportSettings(Settings):
         routed: int,
         lone_expert: bool,
     ) -> None:
-        """`rows` are the sizes that TP must divide, and `routed` counts the layers with experts.
+        """Raise ValueError if one of `formats` cannot hold a model of this family and shape.
 
+        `rows` are the sizes that TP must divide, and `routed` counts the layers with experts.
         With `lone_expert`, each token goes to one expert, whose weight is renormalised to 1.
         """
+        for name in self.formats:
+            if not FAMILIES[family].exports_as(name):
+                raise ValueError(
+                    f"a {family} model cannot be exported as {name}. Leave {name} out."
+                )
         if "gguf" in self.formats:
             remedy = "Export it as hf or megatron, not gguf."
             if experts and routed != layers:
                 raise ValueError(
-                    f"llama.cpp needs experts in every layer of a qwen3_moe, and this model has "
+                    f"llama.cpp needs experts in every layer of a {family}, and this model has "
                     f"them in {routed} of {layers}. {remedy}"
                 )
             if max(layers, experts) > _LLAMA_CPP_MOST:

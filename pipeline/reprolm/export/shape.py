@@ -7,8 +7,8 @@ from typing import Any, Self
 from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.export.settings import ExportSettings
+from reprolm.model.families import FAMILIES, Family, sliding_window_key
 
-FAMILIES = ("llama", "qwen2", "qwen3", "qwen3_moe")
 # Megatron has a setting for LLaMA 3's factor, and these built in.
 LLAMA_3_ROPE = {
     "rope_type": "llama3",
@@ -20,7 +20,7 @@ LLAMA_3_ROPE = {
 
 @dataclass(frozen=True)
 class Shape:
-    """All that decides the logits, beside the weights."""
+    """Every setting of a config.json that affects the logits."""
 
     family: str
     width: int
@@ -36,7 +36,7 @@ class Shape:
     rope_base: float
     rope_scaling: dict[str, Any]
     biases: bool
-    """Whether any projection has a bias, other than the three that every qwen2 has."""
+    """Whether any projection has a bias, other than those of the family's `qkv_bias`."""
     experts: int
     active_experts: int
     expert_ffn: int
@@ -44,7 +44,11 @@ class Shape:
     renormalised: bool
     """Whether the weights of a token's experts are made to sum to 1."""
     unusual: tuple[str, ...]
-    """Settings that only the Hugging Face format is given."""
+    """Keys that are set in config.json, and that only the Hugging Face format can hold."""
+
+    @property
+    def traits(self) -> Family:
+        return FAMILIES[self.family]
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -57,9 +61,10 @@ class Shape:
 
     @classmethod
     def of(cls, config: dict[str, Any], place: object) -> Self:
-        """In the spelling of transformers 4 or 5."""
+        """Parse a config written by transformers 4 or 5. `place` names it in errors."""
         if (family := config.get("model_type")) not in FAMILIES:
             raise UserError(f"{place} is a {family} model. reprolm converts {', '.join(FAMILIES)}.")
+        traits, window = FAMILIES[family], sliding_window_key(config)
         rope = dict(config.get("rope_parameters") or config.get("rope_scaling") or {})
         base = rope.pop("rope_theta", None) or config.get("rope_theta") or 10000
         older = rope.pop("type", "default")
@@ -67,12 +72,12 @@ class Shape:
         partial = rope.pop("partial_rotary_factor", config.get("partial_rotary_factor"))
         unusual = {
             "hidden_act": config.get("hidden_act", "silu") not in ("silu", "swish"),
-            "use_sliding_window": config.get("use_sliding_window"),
+            window: window is not None,
             "quantization_config": config.get("quantization_config"),
             "partial_rotary_factor": partial not in (None, 1),
         }
         width, heads = int(config["hidden_size"]), int(config["num_attention_heads"])
-        layers, routed = int(config["num_hidden_layers"]), family == "qwen3_moe"
+        layers, routed = int(config["num_hidden_layers"]), traits.experts
         step, dense = config.get("decoder_sparse_step", 1), config.get("mlp_only_layers") or []
         return cls(
             family=family,
@@ -80,7 +85,7 @@ class Shape:
             layers=layers,
             heads=heads,
             kv_heads=int(config.get("num_key_value_heads") or heads),
-            head_dim=int(config.get("head_dim") or (128 if family == "qwen3" else width // heads)),
+            head_dim=int(config.get("head_dim") or traits.head_dim or width // heads),
             ffn=int(config["intermediate_size"]),
             vocab_size=int(config["vocab_size"]),
             length=int(config.get("max_position_embeddings", 2048)),
@@ -88,7 +93,7 @@ class Shape:
             norm_eps=float(config.get("rms_norm_eps", 1e-6)),
             rope_base=float(base),
             rope_scaling={} if kind == "default" else {"rope_type": kind, **rope},
-            biases=family != "qwen2" and any(map(config.get, ("attention_bias", "mlp_bias"))),
+            biases=not traits.qkv_bias and any(map(config.get, ("attention_bias", "mlp_bias"))),
             experts=(config.get("num_local_experts") or config["num_experts"]) if routed else 0,
             active_experts=config["num_experts_per_tok"] if routed else 0,
             expert_ffn=config["moe_intermediate_size"] if routed else 0,
@@ -96,7 +101,7 @@ class Shape:
                 n for n in range(layers) if routed and n not in dense and (n + 1) % step == 0
             ),
             renormalised=not routed or bool(config.get("norm_topk_prob")),
-            unusual=tuple(key for key, value in unusual.items() if value),
+            unusual=tuple(key for key, value in unusual.items() if key and value),
         )
 
     def check(self, settings: ExportSettings, place: object) -> None:
@@ -110,6 +115,7 @@ class Shape:
         rows += [self.ffn] if routed < self.layers else []
         try:
             settings.check_shape(
+                self.family,
                 self.layers,
                 self.heads,
                 self.kv_heads,
@@ -126,12 +132,13 @@ class Shape:
         kind = self.rope_scaling.get("rope_type", "linear")
         plain = scaling <= {"rope_type", "factor", "original_max_position_embeddings"}
         if not (
-            (kind in ("linear", "yarn") and plain) or (kind, self.family) == ("llama3", "llama")
+            (kind in ("linear", "yarn") and plain)
+            or (kind, self.traits.gguf) == ("llama3", "llama")
         ):
             return f"reprolm has no GGUF form for its RoPE scaling, {self.rope_scaling}"
-        if self.biases and self.family != "llama":
+        if self.biases and self.traits.gguf != "llama":
             return f"llama.cpp has no attention_bias for a {self.family}"
-        if self.family == "qwen2" and self.head_dim * self.heads != self.width:
+        if self.traits.gguf == "qwen2" and self.head_dim * self.heads != self.width:
             return "llama.cpp needs a qwen2's heads to add up to its width"
         if not self.renormalised:
             return "llama.cpp always renormalises the experts' weights, and norm_topk_prob is off"

@@ -9,12 +9,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from reprolm.core import files
 from reprolm.core.errors import UserError, say
 from reprolm.data.rows.vocabulary import Vocabulary
+from reprolm.model.families import FAMILIES, sliding_window_key
 from reprolm.model.settings import ModelShape
-
-FAMILIES = ("llama", "qwen2", "qwen3", "qwen3_moe")
 
 
 def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
+    """Build the configuration of a model that is trained from scratch."""
     rows = shape.vocab_size or len(vocabulary)
     if rows < len(vocabulary):
         raise UserError(
@@ -33,7 +33,7 @@ def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
             "norm_topk_prob": True,
             "router_aux_loss_coef": shape.balance_weight,
         }
-    return AutoConfig.for_model(
+    config = AutoConfig.for_model(
         shape.family,
         vocab_size=rows,
         hidden_size=shape.width,
@@ -50,16 +50,20 @@ def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
         eos_token_id=vocabulary.eos,
         **experts,
     )
+    # Training attends to the whole sequence, and some classes have a window by default.
+    if key := sliding_window_key(config.to_dict()):
+        setattr(config, key, None)
+    return config
 
 
 def from_folder(folder: Path, vocabulary: Vocabulary, length: int = 0) -> PreTrainedConfig:
-    """A checkpoint's configuration, with room for any tokens that were added to its tokenizer."""
+    """Read a checkpoint's configuration, with room for tokens that were added to its tokenizer."""
     family = files.read_json(folder / "config.json").get("model_type")
     if family not in FAMILIES:
         raise UserError(f"{folder} is a {family} model. reprolm trains {', '.join(FAMILIES)}.")
     config = AutoConfig.from_pretrained(folder)
-    for key in ("use_sliding_window", "attention_dropout", "quantization_config"):
-        if getattr(config, key, None):
+    for key in (sliding_window_key(config.to_dict()), "attention_dropout", "quantization_config"):
+        if key and getattr(config, key, None):
             raise UserError(f"{folder}/config.json sets {key}, which reprolm cannot train with.")
     if length > config.max_position_embeddings:
         raise UserError(
@@ -73,7 +77,7 @@ def from_folder(folder: Path, vocabulary: Vocabulary, length: int = 0) -> PreTra
 
 
 def skeleton(config: PreTrainedConfig) -> Any:
-    """The stock model on the meta device: every shape, and no memory."""
+    """Build the transformers model on the meta device, where tensors have shapes but no memory."""
     with torch.device("meta"):
         return AutoModelForCausalLM.from_config(
             config, dtype=torch.float32, experts_implementation="eager"
@@ -81,11 +85,11 @@ def skeleton(config: PreTrainedConfig) -> Any:
 
 
 def flops_per_token(config: PreTrainedConfig, length: int) -> float:
-    """Forward and backward, by the PaLM paper's count, with only the experts that a token uses."""
-    stock = skeleton(config)
-    weights = stock.lm_head.weight.numel()
-    for name, parameter in stock.model.layers.named_parameters():
+    """Count forward and backward FLOPs as the PaLM paper does, with only the active experts."""
+    model = skeleton(config)
+    weights = model.lm_head.weight.numel()
+    for name, parameter in model.model.layers.named_parameters():
         used = config.num_experts_per_tok / config.num_experts if ".experts." in name else 1
         weights += used * parameter.numel()
-    queries = stock.model.layers[0].self_attn.q_proj.out_features
+    queries = model.model.layers[0].self_attn.q_proj.out_features
     return 6 * weights + 12 * config.num_hidden_layers * queries * length

@@ -6,10 +6,11 @@ from pydantic import Field, model_validator
 
 from reprolm.core.params import Count, Positive
 from reprolm.data.rows.settings import ModelLength
+from reprolm.model.families import FAMILIES
 
 
 class ModelShape(ModelLength):
-    family: Literal["llama", "qwen2", "qwen3", "qwen3_moe"] = "llama"
+    family: Literal[*FAMILIES] = "llama"  # type: ignore[valid-type]
     """The transformers class. With init_from, the checkpoint gives this and the shape below."""
     width: Positive = 256
     """The hidden size."""
@@ -50,9 +51,10 @@ class ModelShape(ModelLength):
                 f"model.heads ({self.heads}) must be a multiple of model.kv_heads "
                 f"({self.kv_heads})."
             )
-        if self.family != "qwen3_moe":
+        if not FAMILIES[self.family].experts:
             if self.experts or self.active_experts or self.expert_layers:
-                raise ValueError("model.experts and its like need model.family=qwen3_moe.")
+                routed = " or ".join(name for name, family in FAMILIES.items() if family.experts)
+                raise ValueError(f"model.experts and its like need model.family={routed}.")
         elif not 1 <= self.active_experts <= self.experts:
             raise ValueError(f"model.active_experts must be 1 to model.experts ({self.experts}).")
         elif not self.expert_layers or max(self.expert_layers) >= self.layers:
