@@ -1,6 +1,6 @@
 # `make` sets up .venv and runs the pipeline. README.md has the rest.
 PYTHON ?= python3
-# These choose the build of torch; docs/amd.md explains them.
+# These choose the build of torch; docs/hardware.md explains them.
 GPU = auto
 ROCM_INDEX ?=
 TORCH ?=

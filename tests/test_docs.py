@@ -1,9 +1,14 @@
 """The manual agrees with the product."""
 
+import argparse
 import re
+import shlex
+import shutil
 
+from reprolm.cli import use
 from reprolm.cli.main import COMMANDS
 from reprolm.config import reference
+from reprolm.core import params
 from tests.driver import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,3 +40,27 @@ def test_readme_leads_to_every_page_and_the_manual_shows_every_command():
     readme, manual = PAGES[0].read_text(), "".join(page.read_text() for page in PAGES)
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
     assert [name for name in COMMANDS if f"reprolm {name}" not in manual] == []
+
+
+def test_pages_and_modules_are_named_where_they_are():
+    library = ROOT / "pipeline/reprolm"
+    modules = {name for page in PAGES for name in re.findall(r"`([a-z_/]+\.py)`", page.read_text())}
+    assert [m for m in modules if not (library / m).exists() and not (ROOT / m).exists()] == []
+    code = [*library.rglob("*.py"), *ROOT.glob("deploy/*/*"), *ROOT.glob("pipeline/conf/*.yaml")]
+    code += [ROOT / "Makefile", ROOT / "Dockerfile.rocm"]
+    pages = {name for path in code for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert [name for name in pages if not (ROOT / name).exists()] == []
+
+
+def test_tutorial_trains_whole_epochs_of_the_readers_own_text_and_chats(cwd):
+    shutil.copytree(ROOT / "pipeline/conf", cwd / "pipeline/conf")
+    shutil.copy(ROOT / "params.yaml", cwd)
+    parser = argparse.ArgumentParser()
+    use.add_arguments(parser)
+    for line in re.findall(r"^reprolm use (.+)", (ROOT / "docs/tutorial.md").read_text(), re.M):
+        use.run(parser.parse_args(shlex.split(line, comments=True)))
+    values = params.read_yaml(cwd / "params.yaml")
+    assert values["corpus"] + values["sft"]["sources"] == list(values["sources"])
+    for phase in ("pretrain", "sft"):
+        assert values[phase]["steps"] is None
+        assert values[phase]["epochs"] >= 1

@@ -14,8 +14,8 @@ from reprolm.data.sources.settings import SourceSettings
 
 _HEADER = """# Params reference
 
-Every key of `params.yaml`, with the default that a recipe starts from. [Settings](settings.md) says
-how to change them. This page is made from the typed settings:
+Every key of `params.yaml`, with the default that a recipe starts from.
+[Settings](pipeline.md#settings) says how to change them. This page is made from the typed settings:
 `python -m reprolm.config.reference > docs/params.md`.
 """
 _NAMES = {int: "integer", float: "number", str: "text", bool: "true, false", type(None): "null"}

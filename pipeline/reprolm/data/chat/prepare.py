@@ -21,7 +21,7 @@ from reprolm.runtime.executor import Executor
 EXAMPLES = "examples.txt"
 _REMEDIES = {
     "too_long": "Raise model.length.",
-    "no_layout": "docs/chat-data.md lists the layouts.",
+    "no_layout": "docs/fine-tuning.md lists the layouts.",
     "template_omits": "Set tokenizer.init_from to a copy with another chat template, or none.",
 }
 
