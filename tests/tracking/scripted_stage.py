@@ -1,4 +1,4 @@
-"""A stage with a real journal and courier: `python -m tests.tracking.scripted_stage KEY`
+"""A stage with a real journal and uploader: `python -m tests.tracking.scripted_stage KEY`
 
 Each line of standard input is a step to log, `wait`, or the status to end with.
 """
@@ -8,9 +8,11 @@ import uuid
 
 from reprolm.core.journal import Journal
 
+MACHINE = {"hardware": {"cores": 1}, "versions": {"python": "3.11"}}
+
 if __name__ == "__main__":
     stage, params = Journal.open(uuid.uuid4().hex), {"lr": 0.001}
-    facts = {"inputs": {}, "commit": "", "code_changed": False}
+    facts = {"inputs": {}, "commit": "", "code_changed": False, "machine": MACHINE}
     stage.write("start", key=sys.argv[1], stage="sft", params=params, all_params=params, **facts)
     for word in map(str.strip, sys.stdin):
         if word.isdigit():

@@ -16,6 +16,7 @@ from reprolm.core.journal import Journal
 from reprolm.tracking import mlflow_runs
 from tests.driver import ROOT, environment, wait_for
 from tests.runtime.trials import alive
+from tests.tracking.scripted_stage import MACHINE
 
 
 def ended_run(name="1", experiment=None):
@@ -29,7 +30,7 @@ def ended_run(name="1", experiment=None):
 
 def announce(stage, name="pretrain", key=None, params=None):
     params = params or {"lr": 0.001}
-    facts = {"inputs": {}, "commit": "c0ffee", "code_changed": False}
+    facts = {"inputs": {}, "commit": "c0ffee", "code_changed": False, "machine": MACHINE}
     stage.write("start", key=key, stage=name, params=params, all_params=params, **facts)
     return stage
 
@@ -93,7 +94,7 @@ class ScriptedStage(subprocess.Popen):
 
 
 def helpers():
-    """The couriers and SwanLab feeds of the working folder."""
+    """The uploaders and SwanLab feeds of the working folder."""
     found = psutil.process_iter(["cwd", "cmdline"])
     ours = (process for process in found if process.info["cwd"] == str(paths.root()))
-    return [each for each in ours if "-m reprolm.runtime." in " ".join(each.info["cmdline"] or [])]
+    return [each for each in ours if "-m reprolm.tracking." in " ".join(each.info["cmdline"] or [])]

@@ -8,7 +8,7 @@ import pytest
 from reprolm.core import journal
 from reprolm.core.journal import Journal, without_secrets
 from reprolm.tracking import mlflow_runs
-from reprolm.tracking.mlflow_uploader import REJECTED, STRIKES, Delivery, deliver_leftovers
+from reprolm.tracking.mlflow_uploader import MAX_FAILURES, REJECTED, Delivery, deliver_leftovers
 from tests.driver import wait_for
 from tests.tracking.stores import (
     ScriptedStage,
@@ -62,7 +62,9 @@ def test_a_point_that_always_breaks_the_store_is_given_up_in_the_end():
     stage = announce(ended_run())
     for step in (1, 2, 3):
         stage.log(step, {"loss": 1.0})
-    assert [deliver_leftovers() for _ in range(STRIKES)] == [False] * (STRIKES - 1) + [True]
+    assert [deliver_leftovers() for _ in range(MAX_FAILURES)] == [False] * (MAX_FAILURES - 1) + [
+        True
+    ]
     assert curve(runs("pretrain")[0]) == [(1, 1.0), (3, 1.0)]
 
 
@@ -73,7 +75,7 @@ def test_a_store_that_takes_no_writes_costs_no_event():
         for table in ("metrics", "experiment_tags"):
             action = "begin select abs(-9223372036854775808); end"
             database.execute(f"create trigger no_{table} before insert on {table} {action}")
-    assert not any(deliver_leftovers() for _ in range(STRIKES + 2))
+    assert not any(deliver_leftovers() for _ in range(MAX_FAILURES + 2))
     with sqlite3.connect(DATABASE) as database:
         database.executescript("drop trigger no_metrics; drop trigger no_experiment_tags")
     assert deliver_leftovers()
@@ -89,21 +91,21 @@ def test_a_stage_that_is_still_saving_after_dvc_was_killed_is_left_alone():
 
 
 @pytest.mark.slow
-def test_the_next_stage_replaces_a_dead_courier():
+def test_the_next_stage_replaces_a_dead_uploader():
     # With DVC_STAGE set, the stages take this process for the dvc that runs them both.
     try:
         for key in ("first", "second"):
             with ScriptedStage(key, DVC_STAGE="sft") as stage:
                 stage.do(1, "FINISHED")
-            [courier] = helpers()
+            [uploader] = helpers()
             if key == "first":
-                courier.kill()
+                uploader.kill()
                 wait_for(lambda: not helpers())
         wait_for(lambda: [run.info.status for run in runs("sft")] == ["FINISHED"] * 2)
         assert len(runs("repro")) == 1
     finally:
-        for courier in helpers():
-            courier.kill()
+        for uploader in helpers():
+            uploader.kill()
 
 
 def test_a_lost_receipt_doubles_nothing():
@@ -161,5 +163,5 @@ def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, tables, monkeypa
             wait_for(lambda: [run.info.status for run in runs("repro")] == ["KILLED", "FINISHED"])
             resumed.stdin.close()
             wait_for(lambda: not helpers())
-    assert [path.name for path in journal.folder().iterdir()] == ["courier.log"]
+    assert [path.name for path in journal.folder().iterdir()] == ["uploader.log"]
     assert b"hunter22" not in database.read_bytes()

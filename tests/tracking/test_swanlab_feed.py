@@ -58,4 +58,4 @@ def test_a_swanlab_that_fails_or_is_missing_costs_mlflow_nothing(cwd, isolated):
     wait_for(lambda: not helpers())
     [run] = runs("sft")
     assert (run.info.status, curve(run)) == ("FINISHED", [(1, 1), (2, 1 / 2)])
-    assert "SwanLab: " in next(cwd.glob(".reprolm/journals/*/courier.log")).read_text()
+    assert "SwanLab: " in next(cwd.glob(".reprolm/journals/*/uploader.log")).read_text()

@@ -1,10 +1,9 @@
-"""What a stage tells the tracker: events appended to a file, one file for each pipeline run.
+"""The tracking journal: stages append events to one JSON Lines file for each pipeline run.
 
 A separate process (`reprolm.tracking.mlflow_uploader`) sends them to MLflow. So no stage pays for
 importing MLflow or waits on its server, and a killed stage still gets a true status.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -21,16 +20,17 @@ from typing import Any, BinaryIO, Self
 
 import psutil
 
-from reprolm.core import paths
+from reprolm.core import locks, paths
 from reprolm.core.errors import warn
 
 DELIVERY_SECONDS = 10.0
+UPLOADER_LOG = "uploader.log"
 SWANLAB, SWANLAB_MODES = "REPROLM_SWANLAB", ("online", "offline")
 Event = dict[str, Any]
 
 
 def without_secrets(text: object) -> str:
-    """`text` with no user, password or token of the tracking URI, nor of any other URI."""
+    """Remove the user, password and token of every URI in `text`."""
     text = str(text)
     # A password that should have been escaped is cut up by URI parsers, which quote the pieces.
     if login := re.search(r"://[^:/]*:(.+)@", os.environ.get("MLFLOW_TRACKING_URI", "")):
@@ -42,13 +42,16 @@ def without_secrets(text: object) -> str:
 
 
 def folder() -> Path:
-    """Events wait apart for each store, so they never land in another. A new password is fine."""
+    """Return the folder of the current MLflow store's journals.
+
+    Each store has its own, so that waiting events never reach another. Credentials do not count.
+    """
     uri = re.sub(r"://.*@", "://", os.environ.get("MLFLOW_TRACKING_URI", "")).partition("?")[0]
     return paths.state() / "journals" / hashlib.sha256(uri.encode()).hexdigest()[:12]
 
 
 def _driver() -> psutil.Process:
-    """The dvc process that runs this stage, or this process when it was started by hand."""
+    """Return the dvc process that runs this stage, or this process if it was started by hand."""
     process = psutil.Process()
     with suppress(psutil.Error):
         while "DVC_STAGE" in process.environ() and (parent := process.parent()):
@@ -57,12 +60,13 @@ def _driver() -> psutil.Process:
 
 
 def identify(process: psutil.Process | None = None) -> dict[str, Any]:
-    """Process ids are used again, so the start time goes with one."""
+    """Return a process's id and start time. The id alone is ambiguous, as ids are reused."""
     process = process or psutil.Process()
     return {"pid": process.pid, "started": process.create_time()}
 
 
 def lives(identity: dict[str, Any]) -> bool:
+    """Return whether the process that `identify` described is still running on this machine."""
     try:
         process = psutil.Process(identity["pid"])
         same = abs(process.create_time() - identity["started"]) < 2
@@ -72,7 +76,7 @@ def lives(identity: dict[str, Any]) -> bool:
 
 
 def read(file: BinaryIO) -> Iterator[Event]:
-    """The events from here on. After each, and at the end, `file` stands behind a whole line."""
+    """Yield the events from the file's position on. An unfinished last line is left unread."""
     while (line := file.readline()).endswith(b"\n"):
         try:
             event = json.loads(line)
@@ -80,15 +84,6 @@ def read(file: BinaryIO) -> Iterator[Event]:
             continue
         yield event
     file.seek(-len(line), os.SEEK_CUR)
-
-
-def lock(file: BinaryIO) -> bool:
-    """Whether this process is now the journal's only courier, until it closes the file."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class Writers:
@@ -99,7 +94,7 @@ class Writers:
         self._living: list[dict[str, Any]] = []
 
     def at_work(self) -> bool:
-        """Whether one is alive on this machine. A stage that is saving outlives a killed dvc."""
+        """Return whether any is running on this machine. A stage may outlive a killed dvc."""
         if not any(map(lives, self._living)):
             mine = (e for e in read(self._file) if e.get("host") == socket.gethostname())
             self._living = [each for e in mine for each in (e, e["stage"]) if lives(each)]
@@ -114,7 +109,7 @@ class Journal:
 
     @classmethod
     def open(cls, run: str) -> Self:
-        """Join this pipeline run's journal, and see that it has a courier."""
+        """Open this pipeline run's journal, and start its uploader if none is running."""
         driver, experiment = _driver(), os.environ.get("DVC_EXP_NAME")
         identity = {"host": socket.gethostname(), "experiment": experiment, **identify(driver)}
         checksum = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
@@ -125,14 +120,14 @@ class Journal:
             _check_swanlab()
         journal.write("pipeline", **identity, stage=identify())
         with suppress(OSError):  # On a full disk, `write` has warned.
-            journal._start_courier()
+            journal._start_uploader()
         return journal
 
-    def _start_courier(self) -> None:
+    def _start_uploader(self) -> None:
         with self.path.open("r+b") as file:
-            if not lock(file):
+            if not locks.lock_open_file(file, wait=False):  # A running uploader holds it.
                 return
-        with (self.path.parent / "courier.log").open("ab") as log:
+        with (self.path.parent / UPLOADER_LOG).open("ab") as log:
             subprocess.Popen(
                 [sys.executable, "-m", "reprolm.tracking.mlflow_uploader", str(self.path)],
                 stdin=subprocess.DEVNULL,
@@ -143,6 +138,7 @@ class Journal:
             )
 
     def write(self, kind: str, **facts: Any) -> None:
+        """Append an event. A failed write is a warning, since tracking must not stop a stage."""
         event = {"kind": kind, "run": self.run, "time": time.time(), **facts}
         try:
             _append(self.path, event)
@@ -153,7 +149,7 @@ class Journal:
         self.write("metrics", step=step, values=values)
 
     def await_delivery(self) -> None:
-        """Give the courier a moment, as a batch job or a container ends with its last stage."""
+        """Wait briefly for the uploader, which a batch job or container kills when it ends."""
         deadline = time.monotonic() + DELIVERY_SECONDS
         while time.monotonic() < deadline:
             with suppress(FileNotFoundError):
@@ -165,7 +161,7 @@ class Journal:
             time.sleep(0.05)
         warn(
             "MLflow has not taken this stage's records yet. They are kept, and go with the next "
-            f"run or `reprolm ui`. The cause is in {self.path.parent / 'courier.log'}."
+            f"run or `reprolm ui`. The cause is in {self.path.parent / UPLOADER_LOG}."
         )
 
 

@@ -1,4 +1,4 @@
-"""Several nodes: which they are, and the head's links to their agents.
+"""Multi-node runs: finding the nodes, and connecting the first (the head) to an agent on each.
 
 The head writes a join script in the shared folder. srun, ssh or torchrun runs it on each node,
 where it starts an agent (`node.agent`) that calls the head back.
@@ -25,7 +25,14 @@ import torch.distributed as dist
 from reprolm.core import paths
 from reprolm.core.errors import Stopped, UserError, say
 from reprolm.runtime import torchrun
-from reprolm.runtime.node import LEAVE, POLL_SECONDS, Report, Share, keep_probing, search_path
+from reprolm.runtime.node import (
+    LEAVE,
+    POLL_SECONDS,
+    NodeRanks,
+    Report,
+    enable_keepalive,
+    search_path,
+)
 from reprolm.runtime.world import stop_signals
 
 _AGENT = "from reprolm.runtime.node import agent; agent()"
@@ -35,20 +42,23 @@ _FORWARDED = (
     "RCCL_", "ROC", "TORCH", "TRITON_", "UCX_", "DO_NOT_TRACK", "DVC_ROOT", "REPROLM_SCRATCH",
 )  # fmt: skip
 _SECRET = re.compile(r"TOKEN(?!IZ)|SECRET|PASSWORD|CREDENTIAL|_KEY")
-_LEAVING_SECONDS = 10.0
+_EXIT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class Nodes:
+    """The nodes of a run, and how to start a command on them."""
+
     origin: str
+    """What named them, for messages: torchrun, a Slurm job or a host file."""
     count: int
     head: str
     commands: Callable[[Path], dict[str, list[str]]]
-    """By name, the commands on the head that run a join script everywhere."""
+    """Given a join script, returns the named commands that run it on every node."""
 
 
 def find() -> Nodes | None:
-    """The nodes that the environment names, or None for this machine alone."""
+    """Return the nodes that the environment names, or None for a one-machine run."""
     if torchrun.VARIABLE in os.environ:
         nodes = Nodes("torchrun", *torchrun.nodes(), torchrun.commands)
     elif name := os.environ.get("REPROLM_HOSTFILE"):
@@ -106,7 +116,7 @@ def _from_host_file(path: Path) -> Nodes:
 
 
 def forwarded() -> dict[str, str]:
-    """The head's settings for devices and collectives. No rank needs an access token."""
+    """Return the environment variables that every node gets from the head, without secrets."""
     prefixes = (*_FORWARDED, *os.environ.get("REPROLM_FORWARD", "").replace(",", " ").split())
     chosen = (name for name in os.environ if name.startswith(prefixes))
     return {name: os.environ[name] for name in chosen if not _SECRET.search(name)}
@@ -121,56 +131,63 @@ class _Agent:
     """The head's address, as this node reached it."""
 
 
-class Team(ExitStack):
-    """The ranks of all nodes. `share` is the first node's."""
+class ClusterProcesses(ExitStack):
+    """Runs the ranks of several nodes through their agents, with `LocalProcesses`'s interface.
 
-    def __init__(self, nodes: Nodes, share: Share, patience: float) -> None:
+    `node` describes the first node's ranks. Every other node gets as many.
+    """
+
+    def __init__(self, nodes: Nodes, patience: float, node: NodeRanks) -> None:
         super().__init__()
         self._agents: dict[int, _Agent] = {}
-        self._starters: dict[str, subprocess.Popen[bytes]] = {}
+        self._launchers: dict[str, subprocess.Popen[bytes]] = {}
         self._key = secrets.token_hex(32)
-        self.callback(self._dismiss)
+        self.callback(self._shut_down)
         try:
-            with socket.create_server(("", 0), backlog=nodes.count) as door:
-                self._start(nodes, self._write_script(share.meeting, nodes.head, door))
-                self._await_agents(nodes, door, patience)
+            with socket.create_server(("", 0), backlog=nodes.count) as listener:
+                self._start(nodes, self._write_script(node.rendezvous, nodes.head, listener))
+                self._await_agents(nodes, listener, patience)
             self._store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-            self._hand_out(share)
+            self._assign_ranks(node)
         except BaseException:
             self.close()
             raise
         hosts = ", ".join(self._agents[number].host for number in range(nodes.count))
-        say(f"{len(share.ranks)} rank(s) on each of {nodes.count} nodes: {hosts}")
+        say(f"{len(node.ranks)} rank(s) on each of {nodes.count} nodes: {hosts}")
 
-    def _write_script(self, meeting: Path, head: str, door: socket.socket) -> Path:
-        """Only its owner can open `meeting`, so the key is safer there than on a command line."""
+    def _write_script(self, rendezvous: Path, head: str, listener: socket.socket) -> Path:
+        """Write the join script. It holds the key, since only its owner can open `rendezvous`."""
         settings = {name: os.environ.get(name) for name in ("PATH", "LD_LIBRARY_PATH")}
         settings |= {"PYTHONPATH": search_path(), "REPROLM_JOIN_KEY": self._key}
         lines = [f"export {name}={shlex.quote(value)}" for name, value in settings.items() if value]
-        agent = shlex.join([sys.executable, "-P", "-c", _AGENT, head, str(door.getsockname()[1])])
+        agent = shlex.join(
+            [sys.executable, "-P", "-c", _AGENT, head, str(listener.getsockname()[1])]
+        )
         lines += [f"cd {shlex.quote(str(Path.cwd()))} && exec {agent} ${{1:-$SLURM_NODEID}}\n"]
-        script = meeting / torchrun.SCRIPT
+        script = rendezvous / torchrun.SCRIPT
         script.write_text("\n".join(lines))
         return script
 
     def _start(self, nodes: Nodes, script: Path) -> None:
         for name, command in nodes.commands(script).items():
             try:
-                self._starters[name] = subprocess.Popen(
+                self._launchers[name] = subprocess.Popen(
                     command, stdin=subprocess.DEVNULL, start_new_session=True
                 )
             except OSError as error:
                 raise UserError(f"cannot start the nodes of {nodes.origin}: {error}.") from None
 
-    def _await_agents(self, nodes: Nodes, door: socket.socket, patience: float) -> None:
+    def _await_agents(self, nodes: Nodes, listener: socket.socket, patience: float) -> None:
         deadline, stop = time.monotonic() + patience, threading.Event()
         with stop_signals(stop.set):
             while len(self._agents) < nodes.count:
-                if wait([door], POLL_SECONDS):
-                    # In a thread, so that a caller who says nothing holds up no node.
-                    threading.Thread(target=self._admit, args=door.accept(), daemon=True).start()
-                for name, starter in self._starters.items():
-                    if (code := starter.poll()) is not None:
+                if wait([listener], POLL_SECONDS):
+                    # In a thread, so that a silent connection cannot block the other nodes.
+                    threading.Thread(
+                        target=self._authenticate, args=listener.accept(), daemon=True
+                    ).start()
+                for name, launcher in self._launchers.items():
+                    if (code := launcher.poll()) is not None:
                         raise UserError(
                             f"could not start the ranks of {nodes.origin}: {name} ended with code "
                             f"{code}, and any message is above. Every node needs {Path.cwd()} and "
@@ -188,22 +205,22 @@ class Team(ExitStack):
         if stop.is_set():
             raise Stopped("stopped before the nodes had started.")
 
-    def _admit(self, caller: socket.socket, peer: tuple[str, int]) -> None:
-        head, link = caller.getsockname()[0], Connection(caller.detach())
+    def _authenticate(self, connection: socket.socket, peer: tuple[str, int]) -> None:
+        head, link = connection.getsockname()[0], Connection(connection.detach())
         with suppress(AuthenticationError, EOFError, OSError):
-            keep_probing(link)
+            enable_keepalive(link)
             deliver_challenge(link, self._key.encode())
             answer_challenge(link, self._key.encode())
             number, host = link.recv()
             self._agents[number] = _Agent(link, host, peer[0], head)
 
-    def _hand_out(self, share: Share) -> None:
+    def _assign_ranks(self, node: NodeRanks) -> None:
         # The head's own agent may have come over loopback, which is no use to the other nodes.
         heads = (agent.head for agent in self._agents.values() if not agent.head.startswith("127."))
-        outside, each = next(heads, "127.0.0.1"), len(share.ranks)
+        outside, each = next(heads, "127.0.0.1"), len(node.ranks)
         for number, agent in self._agents.items():
-            theirs = Share(
-                share.meeting,
+            theirs = NodeRanks(
+                node.rendezvous,
                 range(number * each, (number + 1) * each),
                 store=(agent.head, self._store.port),
                 address=outside if agent.address.startswith("127.") else agent.address,
@@ -230,16 +247,16 @@ class Team(ExitStack):
             with suppress(OSError):
                 agent.link.send(order)
 
-    def _dismiss(self) -> None:
+    def _shut_down(self) -> None:
         """Wait for the agents to end their ranks, so that the next stage finds the devices free."""
         links = [agent.link for agent in list(self._agents.values())]
         self.tell(LEAVE)
-        deadline = time.monotonic() + _LEAVING_SECONDS * bool(links)
+        deadline = time.monotonic() + _EXIT_SECONDS * bool(links)
         for link in links:
             with link, suppress(EOFError, OSError):
                 while link.poll(max(0, deadline - time.monotonic())):
                     link.recv()
-        for starter in self._starters.values():
+        for launcher in self._launchers.values():
             with suppress(subprocess.TimeoutExpired):  # For the last of the ranks' output.
-                starter.wait(max(0, min(2, deadline - time.monotonic())))
-            starter.terminate()
+                launcher.wait(max(0, min(2, deadline - time.monotonic())))
+            launcher.terminate()

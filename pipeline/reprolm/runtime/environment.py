@@ -6,6 +6,7 @@ from reprolm.runtime.settings import HardwareDevice
 
 
 def apply(settings: HardwareDevice) -> None:
+    """Set the profile's variables here and on the other nodes. The user's own values win."""
     for entry in settings.environment:
         name, _, value = entry.partition("=")
         os.environ.setdefault(name, value)

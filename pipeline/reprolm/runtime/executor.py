@@ -30,6 +30,8 @@ RESULT = "result.json"
 
 
 class Executor:
+    """Runs shards in this process, in a pool of worker processes or on a Ray cluster."""
+
     def __init__(self, settings: ExecutorSettings) -> None:
         self.workers = settings.workers or _cores()
         self._settings = settings
@@ -106,7 +108,7 @@ class Executor:
 
 
 def _cores() -> int:
-    """A container may see every core of its host, and be allowed the time of only a few."""
+    """Count the usable cores, within a container's CPU quota."""
     cores = len(os.sched_getaffinity(0))
     try:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
@@ -116,8 +118,11 @@ def _cores() -> int:
 
 
 def _safe_to_fork() -> bool:
-    """A fork starts in milliseconds, where a new interpreter spends a second on imports. But it
-    would share an open connection with its parent, and inherit the locks of other threads."""
+    """Return whether this process has no open connection and no other thread.
+
+    A fork starts in milliseconds, where a new interpreter spends a second on imports. But it
+    would share its parent's connections, and inherit the locks that other threads hold.
+    """
     threads = [thread for thread in threading.enumerate() if not isinstance(thread, TMonitor)]
     return len(threads) == 1 and not psutil.Process().net_connections("inet")
 

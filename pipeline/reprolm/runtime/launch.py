@@ -12,7 +12,7 @@ from pathlib import Path
 
 from reprolm.core.errors import UserError
 from reprolm.runtime import cluster, hardware, rank
-from reprolm.runtime.node import STACKS, STOP, Ranks, Report, Share
+from reprolm.runtime.node import STACKS, STOP, LocalProcesses, NodeRanks, Report
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from reprolm.runtime.world import World, stop_signals
 
@@ -60,12 +60,13 @@ def launch(
     with tempfile.TemporaryDirectory(
         prefix="ranks-", dir=folder.absolute(), ignore_cleanup_errors=True
     ) as name:
-        meeting = Path(name)
+        rendezvous = Path(name)
         plan = rank.Plan(work, parallel.ranks, device.type, settings.deterministic, patience)
-        (meeting / rank.PLAN).write_bytes(pickle.dumps(plan))
-        share = Share(meeting, range(each))
-        with closing(cluster.Team(nodes, share, patience) if nodes else Ranks(share)) as team:
-            _supervise(team, parallel.ranks)
+        (rendezvous / rank.PLAN).write_bytes(pickle.dumps(plan))
+        node = NodeRanks(rendezvous, range(each))
+        start = partial(cluster.ClusterProcesses, nodes, patience) if nodes else LocalProcesses
+        with closing(start(node)) as processes:
+            _supervise(processes, parallel.ranks)
 
 
 def _off_stdout(work: Callable[[World], None], world: World) -> None:
@@ -73,21 +74,21 @@ def _off_stdout(work: Callable[[World], None], world: World) -> None:
     work(world)
 
 
-def _supervise(team: Ranks | cluster.Team, size: int) -> None:
+def _supervise(processes: LocalProcesses | cluster.ClusterProcesses, size: int) -> None:
     stops: list[str] = []
     reports: list[Report] = []
     deadline = float("inf")
     with stop_signals(lambda: stops.append(STOP)):
         while len(reports) < size and time.monotonic() < deadline:
             while stops:
-                team.tell(stops.pop())
-            reports += team.poll()
-            if any(report.fate not in ("done", "stopped") for report in reports):
+                processes.tell(stops.pop())
+            reports += processes.poll()
+            if any(report.outcome not in ("done", "stopped") for report in reports):
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-    if any(report.fate == "hung" for report in reports):
+    if any(report.outcome == "hung" for report in reports):
         # The rank whose watchdog barked first was most likely waiting for the guilty one.
-        team.tell(STACKS)
-    for fate in ("hung", "died", "failed", "stopped"):
+        processes.tell(STACKS)
+    for outcome in ("hung", "died", "failed", "stopped"):
         for report in reports:
-            if report.fate == fate and report.error:
+            if report.outcome == outcome and report.error:
                 raise report.error

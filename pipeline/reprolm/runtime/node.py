@@ -1,7 +1,8 @@
-"""The ranks of one machine, and the agent that keeps them for a launcher on another.
+"""The rank processes of one machine, and the agent that runs them for a remote launcher.
 
-Orders go down a link and reports come up it. Whoever finds the link to its parent closed ends, so
-nothing outlives the launcher. This module imports no torch, so that an agent starts at once.
+Each process has a connection to its parent, which carries orders down and reports up. A process
+exits when that connection closes, so nothing outlives the launcher. This module imports no torch,
+so that an agent starts at once.
 """
 
 import os
@@ -26,39 +27,42 @@ POLL_SECONDS = 0.05
 _RANK = "from reprolm.runtime.rank import main; main()"
 _DUMP_SECONDS = 0.5
 # What a scheduler or an administrator sets for each node, and the head must not overrule.
-_OWN = ("_VISIBLE_DEVICES", "_SOCKET_IFNAME")
+_PER_NODE = ("_VISIBLE_DEVICES", "_SOCKET_IFNAME")
 
 
 @dataclass(frozen=True)
-class Share:
-    """One node's part of a run."""
+class NodeRanks:
+    """The ranks that one node runs, and how they reach the others."""
 
-    meeting: Path
+    rendezvous: Path
+    """A private folder that every rank can see. It holds the pickled work."""
     ranks: range
     store: tuple[str, int] | None = None
-    """Where the ranks of several nodes meet. Those of one machine meet through a file."""
+    """The host and port of a multi-node run's TCPStore. One machine uses a FileStore."""
     address: str = "127.0.0.1"
-    """This node's own, as the others reach it."""
+    """The address at which the other nodes reach this one."""
     environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Report:
-    fate: Literal["done", "stopped", "failed", "died", "hung"]
+    """How one rank ended."""
+
+    outcome: Literal["done", "stopped", "failed", "died", "hung"]
     error: Exception | None = None
 
 
-def name_of(number: int, share: Share) -> str:
-    return f"rank {number}" + (f" on {socket.gethostname()}" if share.store else "")
+def name_of(number: int, node: NodeRanks) -> str:
+    return f"rank {number}" + (f" on {socket.gethostname()}" if node.store else "")
 
 
 def search_path() -> str:
-    """A PYTHONPATH that gives another process this one's code, be it an experiment's snapshot."""
+    """Return a PYTHONPATH under which another process imports the same code as this one."""
     return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
 
 
-def keep_probing(link: Connection) -> None:
-    """A machine that loses power closes nothing. Unanswered probes give it up in two minutes."""
+def enable_keepalive(link: Connection) -> None:
+    """Turn on TCP keepalive, to notice within two minutes that a machine has lost power."""
     with socket.socket(fileno=os.dup(link.fileno())) as line:
         line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)
@@ -67,8 +71,8 @@ def keep_probing(link: Connection) -> None:
 
 
 class _Rank:
-    def __init__(self, number: int, share: Share, environment: dict[str, str]) -> None:
-        self.name, self.reported = name_of(number, share), False
+    def __init__(self, number: int, node: NodeRanks, environment: dict[str, str]) -> None:
+        self.name, self.reported = name_of(number, node), False
         self.link, theirs = Pipe()
         # Stacks go to memory: the disk may be full, and on a shared stderr they would interleave.
         self._stacks = os.memfd_create("stacks")
@@ -82,7 +86,7 @@ class _Rank:
                 # Ctrl-C then reaches only the launcher, which asks all to stop at the same step.
                 start_new_session=True,
             )
-        self.link.send(share)
+        self.link.send(node)
 
     def stacks(self) -> str:
         return os.pread(self._stacks, 1 << 20, 0).decode(errors="replace")
@@ -115,13 +119,15 @@ class _Rank:
         os.close(self._stacks)
 
 
-class Ranks:
-    def __init__(self, share: Share) -> None:
-        environment = _environment(share)
-        self._ranks = [_Rank(number, share, environment) for number in share.ranks]
+class LocalProcesses:
+    """Starts, watches and kills one process for each rank of this machine."""
+
+    def __init__(self, node: NodeRanks) -> None:
+        environment = _environment(node)
+        self._ranks = [_Rank(number, node, environment) for number in node.ranks]
 
     def poll(self) -> list[Report]:
-        """Wait a moment for news. Each rank gives one report."""
+        """Wait up to POLL_SECONDS, and return the reports of the ranks that have just ended."""
         working, reports = [rank for rank in self._ranks if not rank.reported], []
         wait([rank.link for rank in working], POLL_SECONDS)
         for rank in working:
@@ -131,6 +137,7 @@ class Ranks:
         return reports
 
     def tell(self, order: str) -> None:
+        """STOP asks every rank to save and stop. STACKS prints every rank's stack traces."""
         for rank in self._ranks:
             if order == STOP:
                 with suppress(OSError):
@@ -148,17 +155,17 @@ class Ranks:
             rank.close()
 
 
-def _environment(share: Share) -> dict[str, str]:
-    own = {name: value for name, value in os.environ.items() if name.endswith(_OWN)}
-    defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(share.ranks)))}
+def _environment(node: NodeRanks) -> dict[str, str]:
+    own = {name: value for name, value in os.environ.items() if name.endswith(_PER_NODE)}
+    defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(node.ranks)))}
     # Left alone, gloo looks up the host's name, which Debian maps to loopback.
     for interface, addresses in psutil.net_if_addrs().items():
-        if any(each.address == share.address for each in addresses):
+        if any(each.address == node.address for each in addresses):
             defaults["GLOO_SOCKET_IFNAME"] = interface
     fixed = {"PYTHONPATH": search_path()}
-    if share.store is None:
+    if node.store is None:
         fixed |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    return {**defaults, **os.environ, **share.environment, **own, **fixed}
+    return {**defaults, **os.environ, **node.environment, **own, **fixed}
 
 
 def agent() -> None:
@@ -167,21 +174,21 @@ def agent() -> None:
     key = os.environ.pop("REPROLM_JOIN_KEY").encode()
     try:
         link = Client((head, int(port)), authkey=key)
-        keep_probing(link)
+        enable_keepalive(link)
         link.send((int(number), socket.gethostname()))
-        share = link.recv()
+        node = link.recv()
     except EOFError:
-        share = LEAVE
+        node = LEAVE
     except (OSError, AuthenticationError) as error:
         sys.exit(
             f"error: {socket.gethostname()} cannot reach the head at {head}, port {port}: "
             f"{error}. Set REPROLM_HEAD to an address that it can reach."
         )
-    if share == LEAVE:  # Another node failed to start.
+    if node == LEAVE:  # Another node failed to start.
         return
     stops: list[str] = []
     signal.signal(signal.SIGTERM, lambda *_: stops.append(STOP))
-    with closing(Ranks(share)) as ranks, suppress(EOFError, OSError):
+    with closing(LocalProcesses(node)) as ranks, suppress(EOFError, OSError):
         while True:
             while stops or link.poll():
                 if (order := stops.pop() if stops else link.recv()) == LEAVE:

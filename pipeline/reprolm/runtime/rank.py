@@ -19,7 +19,7 @@ import torch.distributed as dist
 from reprolm.core.errors import Stopped, UserError
 from reprolm.core.processes import follow_parent
 from reprolm.runtime import hardware
-from reprolm.runtime.node import Report, Share, name_of
+from reprolm.runtime.node import NodeRanks, Report, name_of
 from reprolm.runtime.world import World
 
 PLAN = "plan.pickle"
@@ -49,9 +49,9 @@ def main() -> None:
     faulthandler.enable(stacks)
     faulthandler.register(signal.SIGUSR2, stacks)
     link = Connection(handle)
-    share = link.recv()
+    node = link.recv()
     try:
-        _work(link, share, number, stacks)
+        _work(link, node, number, stacks)
         report = Report("done")
     except Stopped as stop:
         report = Report("stopped", stop)
@@ -61,7 +61,7 @@ def main() -> None:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             report = Report("failed", error)
         else:
-            message = f"{name_of(number, share)} failed:\n{traceback.format_exc()}"
+            message = f"{name_of(number, node)} failed:\n{traceback.format_exc()}"
             report = Report("failed", UserError(message))
     faulthandler.cancel_dump_traceback_later()
     sys.stdout.flush()
@@ -71,13 +71,13 @@ def main() -> None:
     threading.Event().wait()
 
 
-def _work(link: Connection, share: Share, number: int, stacks: int) -> None:
-    plan: Plan = pickle.loads((share.meeting / PLAN).read_bytes())
-    local = share.ranks.index(number)
+def _work(link: Connection, node: NodeRanks, number: int, stacks: int) -> None:
+    plan: Plan = pickle.loads((node.rendezvous / PLAN).read_bytes())
+    local = node.ranks.index(number)
     try:
         device = hardware.pick_device(plan.device, local)
     except UserError as error:
-        raise UserError(f"{name_of(number, share)}: {error}") from None
+        raise UserError(f"{name_of(number, node)}: {error}") from None
     world = _Watched(device, number, plan.size, plan.patience, stacks=stacks)
     world.alive()
     # A scheduler signals every process of a job, and not only the launcher.
@@ -88,14 +88,14 @@ def _work(link: Connection, share: Share, number: int, stacks: int) -> None:
         # DeepSpeed takes this for the index of its GPU, which a lease may have moved.
         LOCAL_RANK=str(local if device.type == "cpu" else device.index),
         WORLD_SIZE=str(plan.size),
-        LOCAL_WORLD_SIZE=str(len(share.ranks)),
+        LOCAL_WORLD_SIZE=str(len(node.ranks)),
     )
     timeout = timedelta(seconds=2 * plan.patience)  # After the watchdog, which keeps the stacks.
     store: dist.Store
-    if share.store:
-        store = dist.TCPStore(*share.store, timeout=timeout)
+    if node.store:
+        store = dist.TCPStore(*node.store, timeout=timeout)
     else:
-        store = dist.FileStore(str(share.meeting / "store"), plan.size)
+        store = dist.FileStore(str(node.rendezvous / "store"), plan.size)
     store.set_timeout(timeout)
     backend = hardware.claim(device, plan.deterministic)
     # Groups made later, by a device mesh or by DeepSpeed, would give up after NCCL's ten minutes.

@@ -108,7 +108,7 @@ def _connect(address: str) -> Any:
 
 
 def _reachable(address: str) -> str:
-    """Ray tries a dead address for many minutes, also one left behind by a cluster that died."""
+    """Resolve `address` and check that it answers. Ray would retry a dead one for minutes."""
     from ray._private.services import canonicalize_bootstrap_address
 
     found = canonicalize_bootstrap_address(address) if address == "auto" else address

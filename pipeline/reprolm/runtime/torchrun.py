@@ -27,13 +27,13 @@ _POLL_SECONDS, _LEAVING_SECONDS = 0.2, 10.0
 
 
 def nodes() -> tuple[int, str]:
-    """How many there are, and the head's address."""
+    """Return the number of nodes, and the first node's address."""
     facts = json.loads(os.environ[VARIABLE])
     return facts["nodes"], facts["head"]
 
 
 def commands(script: Path) -> dict[str, list[str]]:
-    """Call the other nodes to `script`. Only the head's own agent is left to start."""
+    """Tell the other nodes to run `script`, and return the command that runs it on this one."""
     _announce(str(script))
     return {"the head": ["sh", str(script), "0"]}
 
@@ -44,12 +44,14 @@ def _store() -> dist.Store:
     return dist.PrefixStore(f"reprolm/{facts['attempt']}", store)
 
 
-def _announce(news: str) -> None:
+def _announce(message: str) -> None:
+    """Publish a join script's path or the final exit code, under the next key: 1, 2, ..."""
     store = _store()
-    store.set(str(store.add("announced", 1)), news)
+    store.set(str(store.add("announced", 1)), message)
 
 
 def _lead(command: list[str], others: int) -> int:
+    """On the first node: run the command, then pass its exit code to the other nodes."""
     code, store = job.run(command), _store()
     # dvc gives one exit code for a stage that failed and one that another node's SIGTERM stopped.
     if code and store.check(["stopped"]):
@@ -63,23 +65,24 @@ def _lead(command: list[str], others: int) -> int:
 
 
 def _serve(store: dist.Store, number: int) -> int:
-    # A node that replaces an evicted one finds the news of stages that are over.
+    """On any other node: run each announced join script, until an exit code is announced."""
+    # A node that replaces an evicted one finds the messages of stages that are over.
     past = store.add("announced", 0)
     for key in count(1):
         while not store.check([str(key)]):
             time.sleep(_POLL_SECONDS)
-        if (news := store.get(str(key)).decode()).isdigit():
+        if (message := store.get(str(key)).decode()).isdigit():
             break
-        script = Path(news)
+        script = Path(message)
         if key <= past and not script.exists():
             continue
         # Anyone who reaches the store can write to it, so run only a join script of this user's.
         if not (script.name == SCRIPT and script.exists() and script.stat().st_uid == os.getuid()):
             raise UserError(f"{script} is not here. The nodes must share a file system and a user.")
-        agent = ["sh", news, str(number)]
+        agent = ["sh", message, str(number)]
         if code := job.supervise(agent, on_signal=lambda: store.set("stopped", "")):
             return code
-    return int(news)
+    return int(message)
 
 
 def main(command: list[str]) -> int:

@@ -1,4 +1,4 @@
-"""This process among the ranks of a run."""
+"""This process's rank and device, and the few collectives that training needs."""
 
 import faulthandler
 import signal
@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 @dataclass
 class World:
+    """One rank's view of a run. With a single rank, every collective returns at once."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -46,14 +48,14 @@ class World:
         return values
 
     def alive(self) -> None:
-        """Put off the watchdog, which prints every thread's stack and ends a hung process."""
+        """Reset the watchdog, which prints every thread's stack and ends a hung process."""
         if self.patience is not None:
             faulthandler.dump_traceback_later(self.patience, exit=True, file=2)
 
 
 @contextmanager
 def stop_signals(request_stop: Callable[[], None]) -> Iterator[None]:
-    """Turn SIGTERM and a first Ctrl-C into a request to save and stop. A second Ctrl-C is firm."""
+    """Turn SIGTERM and a first Ctrl-C into a request to save and stop. A second Ctrl-C aborts."""
 
     def handle(number: int, _: object) -> None:
         if number == signal.SIGINT:

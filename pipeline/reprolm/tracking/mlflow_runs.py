@@ -1,6 +1,5 @@
 """Journal events as MLflow runs: a parent for each pipeline run, and its stages beneath it."""
 
-import fcntl
 import json
 import logging
 import os
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from reprolm.core import files, paths
+from reprolm.core import files, locks, paths
 from reprolm.core.errors import UserError
 from reprolm.core.journal import Event
 
@@ -30,8 +29,8 @@ def _sqlite(path: Path) -> str:
 
 
 def connect() -> tuple[Any, str]:
-    """A client of the store, and the id of the experiment, both made if need be."""
-    # The client's own retries last for minutes. The courier tries again instead.
+    """Return a client and the experiment's id. Creates the store and experiment if needed."""
+    # The client's own retries last for minutes. The uploader tries again instead.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     from mlflow import MlflowClient
@@ -40,10 +39,8 @@ def connect() -> tuple[Any, str]:
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "reprolm"
     embedded, served = paths.state() / "mlflow.db", store_uri().startswith("http")
-    embedded.parent.mkdir(exist_ok=True)
     # Two experiments that start together must not both create the tables.
-    with embedded.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.lock_at(embedded.with_suffix(".lock")):
         if store_uri() == _sqlite(embedded) and not embedded.exists():
             # That takes seconds, and MLflow can never open tables that a kill left half made.
             with files.atomic(embedded) as partial:
@@ -66,7 +63,10 @@ def is_refusal(error: Exception) -> bool:
 
 
 class Recorder:
-    """`runs` is all its memory, and is JSON. Recording an event twice does no harm."""
+    """Writes journal events to MLflow. Recording an event twice does no harm.
+
+    All its state is in `runs`, which the caller can save as JSON to resume from.
+    """
 
     def __init__(self, runs: dict[str, dict[str, Any]]) -> None:
         self.runs = runs
@@ -85,6 +85,7 @@ class Recorder:
         self._client.set_experiment_tag(self._store[1], "reprolm.checked", time.ctime())
 
     def record(self, events: list[Event]) -> None:
+        """Record one event, or several `metrics` events of one run."""
         event = events[0]
         match event["kind"]:
             case "pipeline":
@@ -126,7 +127,7 @@ class Recorder:
         self._log_params(run, event["params"], known)
 
     def _open(self, key: str, name: str, event: Event) -> tuple[dict[str, Any], dict[str, str]]:
-        """The run with this key, made if need be, and the params that it has."""
+        """Find or create the run with this key. Return its state, and the params that it has."""
         experiment = self._store[1]
         if found := self._client.search_runs([experiment], f"tags.`{KEY}` = '{key}'"):
             run = found[0]
@@ -137,7 +138,7 @@ class Recorder:
         return {"id": run.info.run_id, "steps": steps}, run.data.params
 
     def _curves(self, events: list[Event]) -> None:
-        """A resumed run repeats the steps since its checkpoint, and those are in MLflow already."""
+        """Log metrics, except for steps that a resumed run repeats and MLflow already has."""
         run = self.runs[events[0]["run"]]
         points = [
             (_name(key), value, _ms(event), event["step"])
@@ -201,7 +202,7 @@ def _ms(event: Event) -> int:
 
 
 def _name(key: str) -> str:
-    """MLflow takes only short names that are plain, tidy relative paths."""
+    """Make a key valid for MLflow, which takes only short, normalised relative paths."""
     parts = re.sub(r"[^\w./ :-]", "_", key).split("/")
     return _within(_LONGEST_NAME, "/".join(re.sub(r"^\.\.?|^$", "_", part) for part in parts))
 
@@ -212,15 +213,14 @@ def _text(value: Any) -> str:
 
 
 def _within(limit: int, text: str) -> str:
-    """A checksum of the whole ends a text that is cut, so two that differ still do."""
+    """Truncate to `limit`, ending in a checksum so that different texts stay different."""
     return text if len(text) <= limit else f"{text[: limit - 15]}...{files.digest(text)[:12]}"
 
 
 def _machine(event: Event) -> dict[str, Any]:
-    """As the stage saw it. The event may be delivered later, from elsewhere."""
-    machine = event.get("machine", {})
+    """Return the hardware and version tags of the stage's machine, which may not be this one."""
     return {
         f"{prefix}.{key}": value
         for prefix, group in (("hardware", "hardware"), ("version", "versions"))
-        for key, value in machine.get(group, {}).items()
+        for key, value in event["machine"][group].items()
     }

@@ -1,6 +1,5 @@
-"""The process that carries a pipeline run's journal to MLflow, for as long as that run lasts."""
+"""The background process that uploads a pipeline run's journal to MLflow while the run lasts."""
 
-import fcntl
 import json
 import os
 import re
@@ -11,29 +10,30 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from reprolm.core import files, journal
+from reprolm.core import files, journal, locks
 from reprolm.core.errors import say
 from reprolm.core.journal import Event, Writers, without_secrets
 from reprolm.tracking.mlflow_runs import Recorder, is_refusal
 
 REJECTED = "rejected.log"
 # An event that fails this often, while the store takes other writes, will never be taken.
-STRIKES = 10
+MAX_FAILURES = 10
 _POLL_SECONDS, _RETRY_SECONDS, _BATCH = 0.1, 5.0, 100
 _logged: set[str] = set()
 
 
 class Delivery:
-    """One journal, and a receipt beside it that says how far it has been delivered."""
+    """Uploads one journal. A `.receipt` file beside it records the offset that has been reached."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._receipt = path, path.with_suffix(".receipt")
-        receipt = {}
+        receipt: dict[str, Any] = {"offset": 0, "strikes": 0, "over": False, "runs": {}}
         with suppress(FileNotFoundError, ValueError):  # Without one, it is delivered again.
             receipt = json.loads(self._receipt.read_bytes())
-        self._offset, self._strikes = receipt.get("offset", 0), receipt.get("strikes", 0)
-        self._recorder, self._over = Recorder(receipt.get("runs", {})), receipt.get("over", False)
+        self._offset, self._failures = receipt["offset"], receipt["strikes"]
+        self._recorder, self._over = Recorder(receipt["runs"]), receipt["over"]
 
     def behind(self) -> bool:
         return self._offset < self.path.stat().st_size
@@ -43,21 +43,22 @@ class Delivery:
         try:
             for offset, events in self._batches():
                 self._deliver(events)
-                self._offset, self._strikes = offset, 0
-                self.sign(failing=False)
+                self._offset, self._failures = offset, 0
+                self.save_receipt(failing=False)
         except Exception as error:  # Whatever the store's trouble, the events wait on disk.
             _log_once("MLflow did not take the records, which are kept", error)
-            self.sign(failing=True)
+            self.save_receipt(failing=True)
             return False
         return True
 
     def _deliver(self, events: list[Event]) -> None:
+        """Record a batch. If the store works but refuses it, set the guilty events aside."""
         try:
             self._recorder.record(events)
         except Exception as error:
             self._recorder.check()
-            self._strikes += 1
-            if not is_refusal(error) and self._strikes < STRIKES:
+            self._failures += 1
+            if not is_refusal(error) and self._failures < MAX_FAILURES:
                 raise
             if len(events) > 1:
                 for event in events:
@@ -77,15 +78,16 @@ class Delivery:
             self._receipt.unlink(missing_ok=True)
         return delivered
 
-    def sign(self, failing: bool) -> None:
-        facts = {"offset": self._offset, "strikes": self._strikes, "failing": failing}
+    def save_receipt(self, failing: bool) -> None:
+        """`failing` tells a stage that waits for the upload to give up."""
+        facts = {"offset": self._offset, "strikes": self._failures, "failing": failing}
         with suppress(OSError):  # A full disk.
             files.write_json(
                 self._receipt, {**facts, "over": self._over, "runs": self._recorder.runs}
             )
 
     def _batches(self) -> Iterator[tuple[int, list[Event]]]:
-        """A run's metrics travel together, and any other event alone. Each comes with its end."""
+        """Yield (end offset, events): a run's consecutive metrics together, other events alone."""
         batch: list[Event] = []
         with self.path.open("rb") as file:
             offset = file.seek(self._offset)
@@ -103,7 +105,7 @@ class Delivery:
 
 
 def _log_once(what: str, error: Exception) -> None:
-    """An outage of days must not fill the log with one message."""
+    """Log each distinct error once, so that a long outage does not fill the log."""
     cause = re.sub(r" at 0x\w+", "", without_secrets(error))
     if (message := f"{what}. {type(error).__name__}: {cause}") not in _logged:
         _logged.add(message)
@@ -112,7 +114,7 @@ def _log_once(what: str, error: Exception) -> None:
 
 
 def deliver_leftovers(before: Path | None = None) -> bool:
-    """Deliver the journals of ended runs whose courier died or found no server, oldest first.
+    """Deliver the journals of ended runs whose uploader died or found no server, oldest first.
 
     Returns whether none is left. Order matters, as a resumed stage must follow its first steps.
     """
@@ -124,32 +126,33 @@ def deliver_leftovers(before: Path | None = None) -> bool:
             file.seek(0)
             if first is None or Writers(file).at_work():
                 continue
-            if first.get("host") == socket.gethostname():
-                fcntl.flock(file, fcntl.LOCK_EX)  # Its own courier may be finishing.
-            # A run on another machine lasts as long as its courier holds the lock.
-            if journal.lock(file) and not Delivery(path).close():
+            # On this machine, the journal's own uploader may be finishing, so wait for it.
+            # A run on another machine lasts as long as its uploader holds the lock.
+            local = first.get("host") == socket.gethostname()
+            if locks.lock_open_file(file, wait=local) and not Delivery(path).close():
                 return False
     return True
 
 
 def _start_swanlab(path: Path) -> None:
-    """In a process of its own, so that nothing it does can hold up MLflow."""
+    """Start the SwanLab feed in its own process, so that it cannot hold up MLflow."""
     if os.environ.get(journal.SWANLAB) in journal.SWANLAB_MODES:
         with path.open("rb") as file:
             subprocess.Popen([sys.executable, "-m", "reprolm.tracking.swanlab_feed"], stdin=file)
 
 
 def main(path: Path) -> None:
+    """Upload the journal until its pipeline run ends, retrying through outages."""
     with suppress(FileNotFoundError), path.open("r+b") as file:
-        # Stages that open the journal while this process starts each send a courier after it.
-        fcntl.flock(file, fcntl.LOCK_EX)
+        # Stages that open the journal while this process starts each start another uploader.
+        locks.lock_open_file(file, wait=True)
         if not path.with_suffix(".receipt").exists():
             _start_swanlab(path)
         delivery, writers, retry = Delivery(path), Writers(file), 0.0
         while writers.at_work():
             due = delivery.behind() and time.monotonic() >= retry
             if due and not (deliver_leftovers(path) and delivery.attempt()):
-                delivery.sign(failing=True)
+                delivery.save_receipt(failing=True)
                 retry = time.monotonic() + _RETRY_SECONDS
             time.sleep(_POLL_SECONDS)
         if deliver_leftovers(path):

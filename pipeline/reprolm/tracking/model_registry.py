@@ -11,18 +11,20 @@ _CHECKSUM = "reprolm.provenance"
 
 
 class Registry:
+    """Registers an exported model as a version that links to the run that trained it."""
+
     def __init__(self) -> None:
         self.client, self._experiment = mlflow_runs.connect()
 
     def find_run(self, key: str) -> Any:
-        """In any experiment, as MLFLOW_EXPERIMENT_NAME may have been another when it trained."""
+        """Return the run with this key, or None. It may be in any experiment of the store."""
         experiments = [each.experiment_id for each in self.client.search_experiments()]
         return next(
             iter(self.client.search_runs(experiments, f"tags.`{mlflow_runs.KEY}` = '{key}'")), None
         )
 
     def restore_run(self, stage: str, record: dict[str, Any]) -> Any:
-        """A run with a record's params, figures and machine, for a model that was pulled."""
+        """Create a run from a stage's record, for a model that was trained elsewhere."""
         first, last = record["attempts"][0], record["attempts"][-1]
         began, resumed = (datetime.fromisoformat(a["started"]).timestamp() for a in (first, last))
         settings = dict(flatten(record["settings"]))
@@ -53,7 +55,7 @@ class Registry:
     def add(
         self, name: str, folder: Path, checksum: str, run: Any, tags: dict[str, str], summary: str
     ) -> Any:
-        """The version of `name` with this checksum, made if there is none."""
+        """Return the version of `name` with this checksum, registering it if there is none."""
         for version in self.client.search_model_versions(f"name = '{name}'"):
             if version.tags.get(_CHECKSUM) == checksum:
                 return version

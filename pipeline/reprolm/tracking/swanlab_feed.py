@@ -18,13 +18,15 @@ _PROBES = ("hardware", "runtime", "requirements", "conda", "git", "monitor")
 
 
 class _Curves:
+    """The SwanLab run of one training stage."""
+
     def __init__(self, start: Event, experiment: str | None) -> None:
         import swanlab
 
         key, folder = start["key"] or start["run"], paths.state() / "swanlab"
-        self.source, self._memory = start["run"], folder / f"{key}.json"
+        self.source, self._steps_file = start["run"], folder / f"{key}.json"
         # The last step of each curve, as a resumed stage repeats the steps since its checkpoint.
-        self._steps = files.read_json(self._memory) if self._memory.exists() else {}
+        self._steps = files.read_json(self._steps_file) if self._steps_file.exists() else {}
         folder.mkdir(exist_ok=True)
         quiet: dict[str, Any] = {
             "interactive": False,
@@ -47,7 +49,7 @@ class _Curves:
         if new := {key: value for key, value in values.items() if step > self._steps.get(key, -1)}:
             self._run.log(new, step=step)
             self._steps |= dict.fromkeys(new, step)
-            files.write_json(self._memory, self._steps)
+            files.write_json(self._steps_file, self._steps)
 
     def finish(self, status: str) -> None:
         error = "The stage failed. Its log says why." if status == "FAILED" else None
@@ -55,7 +57,7 @@ class _Curves:
 
 
 def _follow() -> Iterator[Event]:
-    """The courier may delete the journal at any moment, so it is read through open files."""
+    """Yield events until the run ends. Reads open files only, as the uploader deletes the path."""
     with Path("/proc/self/fd/0").open("rb") as again:
         writers = Writers(again)
         while writers.at_work():

@@ -1,6 +1,5 @@
 """Compiling the kernels once for each machine, whatever the number of workers and workspaces."""
 
-import fcntl
 import importlib.util
 import os
 import sys
@@ -8,34 +7,33 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from reprolm.core import files
+from reprolm.core import files, locks
 
 
 @cache
 def kernels() -> ModuleType:
-    """The module `kernels`, imported from a copy that is named for its content.
+    """Import `kernels.py` from a copy in the user's cache folder, named by its checksum.
 
     numba keys its cache by a file's place and time, and both are new in every clone and every
     queued experiment. It adds the processor and its own version itself.
     """
+    import numba
+
     source = Path(__file__).with_name("kernels.py")
     name = f"reprolm_kernels_{files.sha256(source)[:16]}"
     try:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         copy = home / "reprolm" / "kernels" / f"{name}.py"
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with copy.with_suffix(".lock").open("w") as lock:
-            import numba
-
-            ready = copy.with_suffix(f".{numba.__version__}.{sys.implementation.cache_tag}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not copy.exists():
-                files.write_text(copy, source.read_text(encoding="utf-8"))
-            elif ready.exists():
-                fcntl.flock(lock, fcntl.LOCK_UN)
-            module = _import(name, copy)
-            ready.touch()
-            return module
+        compiled = copy.with_suffix(f".{numba.__version__}.{sys.implementation.cache_tag}")
+        # The first import compiles while the other workers wait. Later imports run side by side.
+        with locks.lock_at(copy.with_suffix(".lock")):
+            if not (copy.exists() and compiled.exists()):
+                if not copy.exists():
+                    files.write_text(copy, source.read_text(encoding="utf-8"))
+                module = _import(name, copy)
+                compiled.touch()
+                return module
+        return _import(name, copy)
     except (OSError, RuntimeError):
         # No home folder, or a read-only one: numba caches beside the source.
         import reprolm.data.filter.kernels as in_place
