@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from reprolm.core.errors import UserError, plain_errors
+from reprolm.core.processes import tune_garbage_collector
 from reprolm.core.quiet import silence_dependencies
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments)`.
@@ -32,6 +33,7 @@ _ANYWHERE = ("init", "chat", "convert", "speculate")
 
 def main() -> None:
     silence_dependencies()
+    tune_garbage_collector()
     workspace = _find_workspace()
     command = sys.argv[1] if len(sys.argv) > 1 else None
     if workspace and command != "init":

@@ -1,6 +1,8 @@
-"""What Linux offers a process: a life tied to its parent's, and its own peak memory."""
+"""A process's own housekeeping: its tie to its parent, its garbage collector, its peak memory."""
 
+import atexit
 import ctypes
+import gc
 import os
 import resource
 import signal
@@ -17,6 +19,17 @@ def follow_parent(with_signal: signal.Signals, parent: int | None = None) -> Non
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(with_signal))
     if parent is not None and os.getppid() != parent:
         signal.raise_signal(with_signal)
+
+
+def tune_garbage_collector() -> None:
+    """Make full collections rarer, and skip the ones at exit.
+
+    torch and transformers load about a million objects that never die. Walking them again and
+    again adds seconds to every start and exit. Young objects are collected as often as before.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 100)
+    atexit.register(gc.freeze)
 
 
 def peak_bytes() -> int:

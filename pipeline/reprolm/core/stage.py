@@ -17,7 +17,7 @@ from reprolm.core.attempts import Attempts
 from reprolm.core.errors import Stopped, UserError, plain_errors
 from reprolm.core.journal import Journal, identify
 from reprolm.core.params import flatten, look_up
-from reprolm.core.processes import follow_parent
+from reprolm.core.processes import follow_parent, tune_garbage_collector
 from reprolm.core.quiet import silence_dependencies
 from reprolm.core.stage_code import Code
 
@@ -147,6 +147,7 @@ def run(main: Callable[[Stage], None], resumable: bool = False, recorded: bool =
     record of theirs would make it stale.
     """
     silence_dependencies()
+    tune_garbage_collector()
     if "DVC_STAGE" in os.environ:
         # DVC passes no signal on, and a stage that outlived it would race the next `dvc repro`.
         dvc = os.environ.get(f"REPROLM_PARENT_OF_{os.getpid()}")  # From pipeline/python.sh.

@@ -15,6 +15,7 @@ from typing import Any
 from reprolm.core import files, journal, locks
 from reprolm.core.errors import say
 from reprolm.core.journal import Event, Writers, without_secrets
+from reprolm.core.processes import tune_garbage_collector
 from reprolm.tracking.mlflow_runs import Recorder, is_refusal
 
 REJECTED = "rejected.log"
@@ -160,4 +161,5 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    tune_garbage_collector()
     main(Path(sys.argv[1]))
