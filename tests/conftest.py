@@ -1,16 +1,24 @@
 import os
+import sys
+from collections import Counter
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+from reprolm.core import files
+from reprolm.core.processes import tune_garbage_collector
 from reprolm.core.quiet import silence_dependencies
 from tests.driver import Workspace
 
 silence_dependencies()
+tune_garbage_collector()
+sys.dont_write_bytecode = False
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in (
     "DVC_ROOT",
     "MLFLOW_TRACKING_URI",
+    "PYTHONDONTWRITEBYTECODE",  # Each process would compile the library again.
     "REPROLM_SCRATCH",
     "MLFLOW_EXPERIMENT_NAME",
     "REPROLM_HOSTFILE",
@@ -22,6 +30,13 @@ for name in (
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with the most slow tests go first, so that the workers finish together."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
 
 
 @pytest.fixture
@@ -36,9 +51,18 @@ def cwd(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """A workspace in which `dvc repro` has run the smoke recipe. Tests only read it."""
-    workspace = Workspace.create(tmp_path_factory.mktemp("smoke") / "my models", "smoke")
-    workspace.first_run = workspace.repro()
-    workspace.commit()
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "first run"
+    original, stages = shared / "my models", shared / "stages.json"
+    with FileLock(shared / "lock"):  # One worker runs it, and each takes a copy.
+        if not original.exists():
+            first = Workspace.create(original, "smoke", cold=True)
+            ran = first.repro()
+            first.commit()
+            files.write_json(stages, ran)
+    assert stages.exists(), "the smoke recipe failed in another worker"
+    workspace = Workspace(original).copy(tmp_path_factory.mktemp("smoke") / "my models")
+    workspace.first_run = files.read_json(stages)
     return workspace
 
 

@@ -9,9 +9,12 @@ import time
 from pathlib import Path
 
 from reprolm.core import files, params
+from tests.warm import client as fork_server
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
+# A command that is given any other variable starts new interpreters, as an import may read it.
+FORKABLE = {"HF_HUB_OFFLINE", "MLFLOW_TRACKING_URI", "REPROLM_SCRATCH"}
 
 
 def environment(**changes):
@@ -28,15 +31,17 @@ def wait_for(condition, seconds=120):
 
 
 class Workspace:
-    def __init__(self, path):
-        self.path = path
+    """`run` forks stages and commands from a server that has done the imports, unless `cold`."""
+
+    def __init__(self, path, cold=False):
+        self.path, self.cold = path, cold
 
     @classmethod
-    def create(cls, path, *use):
+    def create(cls, path, *use, cold=False):
         command = [sys.executable, "-m", "reprolm.cli.main", "init", str(path)]
         code = environment(PYTHONPATH=str(ROOT / "pipeline"))
         subprocess.run(command, env=code, check=True, capture_output=True)
-        workspace = cls(path)
+        workspace = cls(path, cold)
         workspace.use(*use)
         return workspace
 
@@ -47,6 +52,7 @@ class Workspace:
         return Workspace(path)
 
     def start(self, *command, **env):
+        """Its stages are never forks, so they can be signalled and inspected."""
         pipes = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
@@ -63,6 +69,9 @@ class Workspace:
 
     def run(self, *command, ok=True, **env):
         """The command's output. With ok=False it must fail, in words and with no traceback."""
+        forkable = command[0] in ("dvc", "reprolm", "sh") and env.keys() <= FORKABLE
+        if forkable and not (self.cold or fork_server.HAS_GPU):
+            env |= fork_server.variables(environment(**env))
         process = self.start(*command, **env)
         output = process.communicate()[0]
         assert (process.returncode == 0) == ok, output
@@ -100,7 +109,7 @@ class Workspace:
         return {str(p.relative_to(self.path)): files.sha256(p) for p in found if p.is_file()}
 
     def settle(self):
-        """Wait until the couriers have delivered everything to MLflow."""
+        """Wait until the uploaders have delivered everything to MLflow."""
         wait_for(lambda: not list(self.path.glob(".reprolm/journals/*/*.jsonl")))
 
     def mlflow(self):

@@ -1,0 +1,123 @@
+"""A process that imports torch, transformers and MLflow once, and forks to run each stage.
+
+Those imports are most of the time of a small pipeline. A fork takes the folder, environment,
+streams and `sys.path` of the interpreter that it stands in for. reprolm itself is not imported
+here, so each workspace runs its own copy.
+"""
+
+import atexit
+import gc
+import importlib
+import marshal
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+
+import psutil
+
+LIBRARIES = (
+    "hydra",
+    "mlflow.store.model_registry.sqlalchemy_store",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "numba",
+    "pyarrow.parquet",
+    "ruamel.yaml",
+    "torch.distributed.checkpoint",
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto",
+    "transformers.models.llama.modeling_llama",
+)
+
+
+def next_client(listener):
+    """Returns in a new fork for each client. The server itself exits when stdin closes."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        client, _ = listener.accept()
+        if not os.fork():
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            listener.close()
+            return client
+        client.close()
+    os._exit(0)
+
+
+def supervise(client, worker):
+    """Tell the client how the worker ended, or end the worker if the client goes first."""
+
+    def follow():
+        client.recv(1)
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGKILL)
+
+    threading.Thread(target=follow, daemon=True).start()
+    status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+    client.send(bytes([status if status >= 0 else 128 - status]))
+    os._exit(0)
+
+
+def stand_in(client):
+    """Take the place of the client's process, and return its command line."""
+    _, streams, _, _ = socket.recv_fds(client, 1, 3)
+    with client.makefile("rb") as request:
+        pid, variables, search, words = marshal.load(request)
+    if worker := os.fork():
+        supervise(client, worker)
+    client.close()
+    os.setsid()
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.chdir(f"/proc/{pid}/cwd")
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.path[:] = search
+    # A stage finds the dvc that runs it among its ancestors, and those are the client's.
+    find = psutil.Process.__init__
+    psutil.Process.__init__ = lambda self, pid=pid: find(self, pid)
+    return words
+
+
+def interpret(words):
+    """Run a script or a module as `python` does, and return the exit status."""
+    try:
+        if words[0] == "-m":
+            sys.argv = words[1:]
+            runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        else:
+            sys.argv = words
+            runpy.run_path(words[0], run_name="__main__")
+    except SystemExit as end:
+        if isinstance(end.code, int | None):
+            return end.code or 0
+        print(end.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def leave(status):
+    """Exit as Python does, but without freeing the libraries, which takes seconds in a fork."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    for name in LIBRARIES:
+        importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    client = next_client(socket.socket(fileno=int(sys.argv[1])))
+    leave(interpret(stand_in(client)))
