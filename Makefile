@@ -9,10 +9,14 @@ TORCH ?=
 BASE_PYTHON := $(shell command -v '$(PYTHON)')
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
+# pip would compile the packages on one core, which is most of its time. compileall uses all.
+# Some packages ship files that are not valid Python, and pip passes over those too.
+export PIP_COMPILE := 0
+BYTECODE := .venv/bin/python -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
 # Most of a test's time is imports and tiny models, so two files at once beat two threads.
-PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run venv test test-slow lint lock ask-again
+.PHONY: run venv test test-slow test-all lint lock ask-again
 
 run: .venv/base.done
 	.venv/bin/python -m dvc repro
@@ -25,6 +29,9 @@ test: .venv/dev.done
 
 test-slow: .venv/dev.done
 	$(PYTEST) -m slow
+
+test-all: .venv/dev.done
+	$(PYTEST) --durations=25
 
 lint: .venv/dev.done
 	.venv/bin/python -m ruff check .
@@ -48,10 +55,12 @@ lint: .venv/dev.done
 
 .venv/base.done: .venv/packages.done | .venv/torch.done
 	$(PIP) --no-deps --editable .
+	@$(BYTECODE)
 	touch $@
 
 .venv/%.done: requirements/%.lock .venv/base.done
 	$(PIP) --no-deps -r $< -r requirements/oracles.txt
+	@$(BYTECODE)
 	touch $@
 
 # Needs uv. Versions that are pinned stay; for newer ones: make lock UPGRADE=--upgrade
