@@ -1,4 +1,5 @@
 import gzip
+import logging
 import random
 import zipfile
 from pathlib import Path
@@ -6,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from reprolm.core.errors import UserError
-from reprolm.data.sources import download
+from reprolm.data.sources import download, http
+from reprolm.data.sources.retry import with_retries
 from tests.data.sources.fetching import fetch, jsonl, parquet, save, start, stored
 from tests.data.sources.server import Server, sha256
 from tests.driver import wait_for
@@ -58,12 +60,32 @@ def test_a_refusal_is_not_retried_and_hides_the_query(server, url, status, messa
     assert "secret" not in str(refusal.value)
 
 
-def test_a_server_that_never_answers_is_given_up_quickly(waits):
+def test_a_server_that_never_answers_is_given_up_quickly(waits, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler()])
     with Server() as gone:
         pass
-    with pytest.raises(UserError, match=r"no answer from 127\.0\.0\.1.*3 times"):
-        fetch(url=f"{gone.url}/a.jsonl")
-    assert sum(waits) == 3
+    with pytest.raises(UserError, match=r"no answer from 127\.0\.0\.1.*3 times") as refusal:
+        fetch(url=f"{gone.url}/a.jsonl?signature=secret")
+    assert waits == [0, 1]
+    assert "secret" not in f"{refusal.value} {capsys.readouterr()}"
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "wait"),
+    [
+        (429, {"ratelimit": '"api";r=0;t=55'}, 55),
+        (503, {"RateLimit": '"api";r=9;t=55'}, 0),
+        (503, {"Retry-After": "86400"}, 600),
+        (503, {"Retry-After": "soon"}, 0),
+    ],
+)
+def test_a_wait_is_read_from_either_header_and_has_a_limit(waits, status, headers, wait):
+    def attempt():
+        if not waits:
+            raise http.failure("books", status, headers, "huggingface")
+
+    with_retries("books", attempt)
+    assert waits == [wait]
 
 
 def test_a_killed_download_fetches_only_what_is_missing(server, url):
@@ -84,7 +106,7 @@ def test_finished_files_are_not_fetched_again_and_a_changed_one_starts_afresh(
 ):
     monkeypatch.setattr(download, "BATCH_BYTES", 1000)
     server.files["b.jsonl"] = jsonl(["old"] * 100)
-    server.faults["b.jsonl"] = [None, ("cut", 500), *[500] * 10]
+    server.faults["b.jsonl"] = [None, ("cut", 500), *[500] * 11]
     urls = [url, f"{server.url}/b.jsonl"]
     with pytest.raises(UserError, match=r"b\.jsonl: the server answered 500"):
         fetch(url=urls)

@@ -15,13 +15,15 @@ import urllib3
 from reprolm.core.errors import UserError
 from reprolm.data.sources.columns import no_column
 from reprolm.data.sources.records import MAX_RECORD, TOO_LONG, Bad
-from reprolm.data.sources.retry import Transient, patiently
+from reprolm.data.sources.retry import UNDER_WAY, Transient, gave_up, with_retries
 
 # A blob is a few kilobytes, so the time goes on round trips.
 _THREADS = 32
 
 
 class BlobStore:
+    """Fetches gzipped blobs from an S3 bucket, many at a time."""
+
     def __init__(self, name: str, url: str) -> None:
         # A probe for EC2's metadata service stalls everywhere else. On EC2, set this to false.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
@@ -35,14 +37,15 @@ class BlobStore:
             config = botocore.config.Config(
                 signature_version=None if session.get_credentials() else botocore.UNSIGNED,
                 max_pool_connections=_THREADS,
-                retries={"total_max_attempts": 1},
+                # The standard mode's threads share one quota, which an outage uses up in seconds.
+                retries={"mode": "legacy", "max_attempts": UNDER_WAY},
             )
             self._client = session.client("s3", config=config)
         except (botocore.exceptions.BotoCoreError, ValueError) as error:
             raise UserError(f"{self._what}: {error}. Check the AWS_ variables.") from None
 
     def filled(self, items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-        """The same items in the same order, each record with its `text`."""
+        """Yield the items in order, with each record's blob added as `text`."""
         waiting: deque[tuple[str, Future[Any]]] = deque()
         pool = ThreadPoolExecutor(_THREADS)
         try:
@@ -61,7 +64,7 @@ class BlobStore:
         blob, encoding = record.get("blob_id"), record.get("src_encoding") or "utf-8"
         if not blob:
             return no_column("no_column", "blob_id", record)
-        packed = patiently(self._what, lambda: self._get(f"{self._prefix}/{blob}".lstrip("/")))
+        packed = with_retries(self._what, lambda: self._get(f"{self._prefix}/{blob}".lstrip("/")))
         if isinstance(packed, Bad):
             return packed
         try:
@@ -77,21 +80,25 @@ class BlobStore:
 
         try:
             answer = self._client.get_object(Bucket=self._bucket, Key=key)
-            with closing(answer["Body"]) as body:
-                # Only a read with no size checks that the whole body arrived.
-                return TOO_LONG if answer["ContentLength"] > MAX_RECORD else body.read()
         except ClientError as error:
             code = error.response["Error"]["Code"]
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
             if code == "NoSuchKey":
                 return Bad("missing_blob", f"{key} is not in the bucket")
             if status == 429 or status >= 500:
-                raise Transient(f"S3 answered {code}") from None
+                raise gave_up(self._what, f"S3 answered {code}") from None
             raise UserError(
                 f"{self._what}: S3 answered {code}. Check the bucket, and set AWS_ACCESS_KEY_ID "
                 "and AWS_SECRET_ACCESS_KEY to an account that may read it."
             ) from None
         except ParamValidationError:
             raise UserError(f"{self._what}: that is no bucket's name. Mend it.") from None
+        except BotoCoreError as error:
+            raise gave_up(self._what, type(error).__name__) from None
+        # boto retries a request, but not a body that is cut while it is being read.
+        try:
+            with closing(answer["Body"]) as body:
+                # Only a read with no size checks that the whole body arrived.
+                return TOO_LONG if answer["ContentLength"] > MAX_RECORD else body.read()
         except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
             raise Transient(type(error).__name__) from None

@@ -1,13 +1,14 @@
-"""One GET, and what its status means to the user."""
+"""HTTP GET with retries, and the messages for its failures."""
 
-import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPResponse
 
 from reprolm.core.errors import UserError
-from reprolm.data.sources.retry import Transient
+from reprolm.data.sources.retry import STATUSES, UNDER_WAY, Retry, Transient, gave_up
 
 _TIMEOUTS = (15, 60)
 _ACCESS = {
@@ -18,44 +19,54 @@ _ACCESS = {
 }
 
 
-def get(what: str, url: str, via: str, offset: int = 0) -> requests.Response:
-    """The body is left unread. A server may ignore `offset`, and then answers 200, not 206."""
+def get(
+    what: str, url: str, via: str, offset: int = 0, unanswered: int = UNDER_WAY
+) -> requests.Response:
+    """Request the file from byte `offset` on, and leave the body unread.
+
+    A server may ignore `offset`, and then answers 200, not 206. `via` picks the credentials.
+    """
     # Offsets count the file's own bytes, so the server must not compress them.
     headers = {"Accept-Encoding": "identity", **_credentials(via)}
     if offset:
         headers["Range"] = f"bytes={offset}-"
     # The library's own messages are left out, as they quote signed URLs and headers.
     try:
-        response = requests.get(url, headers=headers, stream=True, timeout=_TIMEOUTS)
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, HTTPAdapter(max_retries=Retry.of(what, unanswered)))
+            response = session.get(url, headers=headers, stream=True, timeout=_TIMEOUTS)
     except (requests.ConnectionError, requests.Timeout) as error:
-        host = urlsplit(url).netloc
-        raise Transient(f"no answer from {host} ({type(error).__name__})") from None
+        cause = f"no answer from {urlsplit(url).netloc} ({type(error).__name__})"
+        raise gave_up(what, f"{cause}, {unanswered + 1} times in a row") from None
     except (requests.RequestException, ValueError) as error:
         raise UserError(f"{what}: {type(error).__name__}. Check the address and token.") from None
     if response.status_code >= 400:
         response.close()
-        raise failure(what, response.status_code, response.headers, via)
+        fault = failure(what, response.status_code, response.headers, via)
+        if isinstance(fault, Transient):
+            raise gave_up(what, f"{fault}, {UNDER_WAY + 1} times in a row")
+        raise fault
     return response
 
 
 def failure(what: str, status: int, headers: Mapping[str, str], via: str) -> Exception:
-    if status in (408, 425, 429) or status >= 500:
-        # The Hub gives its wait as RateLimit: "api";r=0;t=55.
-        asked = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(
-            r"\bt=(\d+)", headers.get("RateLimit", "") if status == 429 else ""
-        )
-        return Transient(f"the server answered {status}", int(asked[1]) if asked else 0)
+    """Return the exception for an error status: a `Transient`, or a `UserError` with a remedy."""
+    if status in STATUSES:
+        response = HTTPResponse(status=status, headers=dict(headers))
+        return Transient(f"the server answered {status}", response)
     if status in (401, 403):
         return UserError(f"{what}: the server refused access ({status}). {_ACCESS[via]}")
     return UserError(f"{what}: the server answered {status}. Check the name and the revision.")
 
 
 def stamp(response: requests.Response) -> str | None:
+    """Return the header that changes when the file does, if the server sends one."""
     return response.headers.get("ETag") or response.headers.get("Last-Modified")
 
 
 def _credentials(via: str) -> dict[str, str]:
-    """Read where they are used, so that no task or file holds them. A redirect drops them."""
+    """Return the login headers. They are read at each request, so no task or file holds them."""
     if via == "huggingface":
         from huggingface_hub.utils import build_hf_headers
 

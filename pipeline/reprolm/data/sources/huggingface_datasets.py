@@ -15,7 +15,7 @@ from reprolm.core.errors import UserError
 from reprolm.core.params import suggest
 from reprolm.data.sources import http
 from reprolm.data.sources.listing import File, Listing, combine, matching
-from reprolm.data.sources.retry import FIRST_CONTACT, Transient, patiently
+from reprolm.data.sources.retry import FIRST_CONTACT, Transient, with_retries
 from reprolm.data.sources.settings import SourceSettings
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Dataset:
             except Exception as error:  # The clients raise their HTTP library's beside their own.
                 raise self._explain(error) from None
 
-        return patiently(self._what, attempt, FIRST_CONTACT)
+        return with_retries(self._what, attempt, FIRST_CONTACT)
 
     def _explain(self, error: BaseException) -> Exception:
         link: BaseException | None = error

@@ -1,4 +1,4 @@
-"""The one way to fetch a remote file: as a stream that reconnects where it was cut."""
+"""Reading a remote file as a stream that reconnects at the byte where it was cut."""
 
 import io
 import os
@@ -12,14 +12,14 @@ from reprolm.core.errors import UserError
 from reprolm.core.progress import Progress
 from reprolm.data.sources import http
 from reprolm.data.sources.listing import File
-from reprolm.data.sources.retry import Transient, patiently
+from reprolm.data.sources.retry import Transient, with_retries
 
 _CHUNK = 1 << 20
 _OVER_HTTP = ("http", "huggingface", "modelscope")
 
 
 class RemoteFile(io.RawIOBase):
-    """Only what is read is fetched, so a reader that stops early stops the transfer."""
+    """A seekable remote file. Only what is read is fetched."""
 
     def __init__(self, what: str, file: File) -> None:
         self._what, self._file = what, file
@@ -37,7 +37,7 @@ class RemoteFile(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        """Never short before the end, as readers judge a file by one look at its start."""
+        """Fill the whole buffer unless the file ends, since formats are detected from one read."""
         filled = 0
         while filled < len(buffer) and (data := self.next_bytes(len(buffer) - filled)):
             buffer[filled : filled + len(data)] = data
@@ -45,10 +45,10 @@ class RemoteFile(io.RawIOBase):
         return filled
 
     def next_bytes(self, most: int) -> bytes:
-        """What has arrived, or nothing at the end. Each byte gained renews our patience."""
+        """Return up to `most` bytes, or none at the end. Each call has its own count of retries."""
         if self._file.size is not None and self._position >= self._file.size:
             return b""
-        data = patiently(self._what, lambda: self._read(most))
+        data = with_retries(self._what, lambda: self._read(most))
         self._position += len(data)
         return data
 

@@ -9,11 +9,12 @@ from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.data.sources import http
 from reprolm.data.sources.listing import File, combine, format_of, is_clutter
-from reprolm.data.sources.retry import FIRST_CONTACT, patiently
+from reprolm.data.sources.retry import FIRST_CONTACT
 from reprolm.data.sources.settings import SourceSettings
 
 
 def find(name: str, source: SourceSettings, role: str) -> list[File]:
+    """List the source's files, named by their paths below the folder that they share."""
     train, val = (
         [file for url in dict.fromkeys(urls or []) for file in _at(f"sources.{name}", url, source)]
         for urls in (source.url, source.validation)
@@ -33,7 +34,7 @@ def _at(key: str, url: str, source: SourceSettings) -> list[File]:
     what = f"{key}, {url.partition('?')[0]}"  # A query may be a signature.
     if not url.lower().startswith(("http://", "https://")):
         return _in_file_system(what, url)
-    with patiently(what, lambda: http.get(what, url, "http"), FIRST_CONTACT) as response:
+    with http.get(what, url, "http", unanswered=FIRST_CONTACT) as response:
         name = unquote(urlsplit(url).path).rstrip("/") or "/index"
         is_page = response.headers.get("Content-Type", "").startswith("text/html")
         if is_page and not (source.format or format_of(name) or name.endswith((".html", ".htm"))):
