@@ -58,7 +58,7 @@ def _keep_everything() -> int:
         files.link_or_copy(part, paths.CLEAN / name)
         checksums[name] = files.sha256(part)
         size += sum(len(text) for texts in clean.row_groups(part) for text in texts)
-    files.write_manifest(paths.CLEAN, checksums)
+    files.write_manifest(paths.CLEAN, checksums, texts=files.digest(checksums))
     return size
 
 

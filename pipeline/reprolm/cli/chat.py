@@ -41,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def within(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    """Return an argparse type for numbers from `low` to `high`."""
+
     def number(text: str) -> Any:
         if not low <= (value := kind(text)) <= high:
             raise argparse.ArgumentTypeError(f"{text} is not between {low} and {high}")
@@ -88,6 +90,7 @@ def _of_workspace() -> Path:
 
 
 def find_model(name: str) -> Path:
+    """Return the folder of a local model, or download one from the Hub."""
     if (folder := Path(name).expanduser()).is_dir():
         if (folder / paths.SKIPPED).exists():
             raise UserError(f"{name} holds no model, as that phase was skipped.")

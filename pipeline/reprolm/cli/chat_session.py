@@ -30,7 +30,7 @@ class Sampling:
 
 
 class Writer:
-    """Writes on from any prompt, and computes only what the prompt adds to the last text."""
+    """Generates text from a prompt, reusing the KV cache for the prefix that it has seen before."""
 
     def __init__(self, model: Any, tokenizer: Any, sampling: Sampling) -> None:
         self._model, self._sampling = model, sampling
@@ -55,7 +55,11 @@ class Writer:
             self._steps.append(TopPLogitsWarper(sampling.top_p))
 
     def write(self, prompt: list[int], after_prompt: bool) -> Iterator[str]:
-        """Pieces of text. Some decoders drop a text's leading space, unless `after_prompt`."""
+        """Yield the text as it is generated.
+
+        With `after_prompt`, it is decoded together with the prompt, which keeps a leading space
+        that some decoders would drop.
+        """
         if len(prompt) >= self.context:
             raise UserError(
                 f"the prompt has {len(prompt):,} tokens, and this model reads and writes "
@@ -110,7 +114,7 @@ class Writer:
 
 
 class Completion:
-    """For a base model. Each text stands alone."""
+    """A session with a base model, which continues each text on its own."""
 
     greeting = "will continue each line that you type. Ctrl-C stops it, and Ctrl-D leaves."
     forgotten = 0
@@ -127,7 +131,7 @@ class Completion:
 
 
 class Chat:
-    """Prompts are made by the encoder that made the training data."""
+    """A conversation. Its prompts come from the same encoder as the training data."""
 
     greeting = "is ready. /reset forgets the conversation, Ctrl-C stops a reply, and Ctrl-D leaves."
 

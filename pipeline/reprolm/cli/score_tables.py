@@ -21,6 +21,7 @@ def scores(figures: dict[str, Any]) -> str:
 
 
 def speculation(figures: dict[str, Any]) -> str:
+    """The target's figures alone and with a draft, side by side."""
     rows = [["", "target alone", "speculative"]]
     for key, title, digits in (
         ("tokens", "tokens", 0),

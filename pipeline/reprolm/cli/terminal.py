@@ -8,5 +8,5 @@ _HARMLESS = {
 
 
 def harmless(text: str) -> str:
-    """With a visible sign in place of each control code. Line breaks and tabs stay."""
+    """Replace each control code with a visible sign. Line breaks and tabs stay."""
     return text.translate(_HARMLESS)

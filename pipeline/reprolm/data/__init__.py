@@ -1,0 +1,1 @@
+"""The data stages: download, filter, tokenize and chat. Nothing here imports torch."""

@@ -1,3 +1,3 @@
-"""What download puts between a protected record's fields, so that filter can judge each alone."""
+"""The separator between a protected record's fields, which lets filter match each on its own."""
 
 FIELD_BREAK = "\n\u2029\n"

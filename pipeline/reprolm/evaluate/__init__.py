@@ -1,0 +1,1 @@
+"""Scoring models: held-out loss, lm-eval tasks, HumanEval and speculative decoding."""

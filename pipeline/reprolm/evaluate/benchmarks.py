@@ -15,8 +15,10 @@ from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
 
 
 class Benchmarks:
+    """Loads the tasks once, and scores any number of models on them."""
+
     def __init__(self, settings: EvalSettings, trial: bool, work: Path) -> None:
-        """Finished scores wait in `work`, so that a run that is killed goes on from them."""
+        """Each finished score is saved in `work`, so that a killed run resumes from there."""
         self._settings = settings = settings.for_trial() if trial else settings
         if settings.target and settings.target_device:
             # Before the draft is on a GPU, which a later and larger lease might not include.
@@ -27,6 +29,7 @@ class Benchmarks:
         """What the scores were taken on, and the scores of the tasks inside groups."""
 
     def score(self, model: Model) -> dict[str, Any]:
+        """Return the model's checksum and its scores by task."""
         scores: dict[str, Any] = {}
         inner: dict[str, Any] = {}
         for name in self._material.tasks:
@@ -41,7 +44,7 @@ class Benchmarks:
         return {"weights_sha256": model.sha256, "tasks": scores}
 
     def draft(self, model: Model, device: str) -> dict[str, float]:
-        """The figures of speculative decoding for `eval.target`, if it is set."""
+        """Measure speculative decoding with `model` as the draft for `eval.target`, if set."""
         settings = self._settings
         if not (settings.target and self._problems):
             return {}

@@ -13,16 +13,19 @@ _MORE_TOKENS = 0.1
 
 
 def check_model(label: str, folder: Path, names: Collection[str] = ()) -> None:
-    """`names` lists the model's files, when the folder does not hold the weights yet."""
+    """Refuse a folder that is not a causal language model in safetensors, with a tokenizer.
+
+    `names` lists the model's files, for a folder that does not hold the weights yet.
+    """
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL
 
     names = names or [path.name for path in folder.iterdir()]
     if "config.json" not in names:
         raise UserError(f"{label} has no config.json, so it is no Hugging Face model.")
     config = files.read_json(folder / "config.json")
-    stock, saved = CAUSAL.get(config.get("model_type")), config.get("architectures") or []
+    known, saved = CAUSAL.get(config.get("model_type")), config.get("architectures") or []
     # transformers would load BERT too, which sees the answer that it is to predict.
-    if not stock or not all(name == stock or name.endswith("ForCausalLM") for name in saved):
+    if not known or not all(name == known or name.endswith("ForCausalLM") for name in saved):
         raise UserError(
             f"{label} is a {saved[0] if saved else config.get('model_type')}, which is no causal "
             "language model that transformers has a class for. Name another."

@@ -12,6 +12,7 @@ OUT_OF_TIME, OUT_OF_MEMORY, TOO_MUCH_OUTPUT = "out of time", "out of memory", "t
 
 
 def main() -> None:
+    """Set resource limits, run the program on standard input, and write its verdict to PIPE."""
     pipe, cpu, wall, memory, output = map(int, sys.argv[1:])
     program = sys.stdin.buffer.read()
     for kind, limit in (

@@ -30,7 +30,7 @@ _RESAMPLES = 1000
 def score(
     model: Model, name: str, loaded: dict[str, Any], limit: int | None, batch_tokens: int
 ) -> tuple[Scores, Scores]:
-    """The scores that `name` stands for, and those of the tasks inside its groups."""
+    """Return the scores of `name`'s top-level tasks and groups, and of the groups' members."""
     tasks.seed_as_lm_eval()
     torch.manual_seed(tasks.SEED)
     for task in loaded["tasks"].values():
@@ -53,7 +53,7 @@ def score(
 
 
 def _numbers(task: str, row: dict[str, Any]) -> dict[str, float]:
-    """lm-eval's "acc_stderr,FILTER" is our acc_FILTER_stderr; the filter "none" goes unsaid."""
+    """Rename lm-eval's "acc_stderr,FILTER" to acc_FILTER_stderr, leaving out the filter "none"."""
     numbers = {}
     for key, value in row.items():
         metric, _, way = key.partition(",")
@@ -69,7 +69,7 @@ def _numbers(task: str, row: dict[str, Any]) -> dict[str, float]:
 
 
 class Scorer(HFLM):
-    """lm-eval's own wrapper, but for batches by token count and for models of short context."""
+    """lm-eval's HFLM, changed to batch by token count and to cope with short contexts."""
 
     def __init__(self, model: Model, label: str, batch_tokens: int) -> None:
         self._ours, self._label, self._batch_tokens = model, label, batch_tokens
@@ -86,7 +86,7 @@ class Scorer(HFLM):
         return super().loglikelihood(requests, disable_tqdm=True)
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> Any:
-        """lm-eval fails when a task allows an answer as long as the model's whole context."""
+        """Generate as lm-eval does, but shorten a limit that would fill the whole context."""
         requests = [copy.copy(request) for request in requests]
         cut = False
         for request in requests:
@@ -136,7 +136,7 @@ class Scorer(HFLM):
         return [(-loss, likeliest) for loss, likeliest in zip(nats, greedy, strict=True)]
 
     def _windows(self, context: list[int], answer: list[int]) -> Iterator[tuple[_Window, list]]:
-        """Inputs, and the tokens that end them. lm-eval fails on an answer that needs several."""
+        """Yield (input, targets) windows that cover an answer, even one longer than the context."""
         ids = context + answer
         step = len(answer) if len(answer) <= self.max_length else self.max_length // 2
         for stop in range(len(ids), len(context), -step):

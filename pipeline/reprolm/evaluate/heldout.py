@@ -1,4 +1,4 @@
-"""Held-out loss through the stock model, and the unigram baseline on the same tokens."""
+"""Held-out loss by transformers' own forward pass, and a unigram baseline on the same tokens."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -59,6 +59,7 @@ def _nats(model: Any, rows: torch.Tensor) -> float:
 def held_out(
     model: Any, label: str, val: Mapping[str, Dataset], tokens: int, token_bytes: np.ndarray
 ) -> dict[str, float]:
+    """Return the loss and bits per byte on about `tokens` tokens of each validation source."""
     score = _Score(token_bytes)
     with Progress(label, sum(len(spread(d, tokens)) for d in val.values()), "seq") as progress:
         for dataset in val.values():
@@ -75,7 +76,7 @@ def held_out(
 def unigram(
     train: Mapping[str, TokenRows], val: Mapping[str, Dataset], tokens: int, token_bytes: np.ndarray
 ) -> dict[str, float]:
-    """A model that knows only how often each token occurs in training, with add-one smoothing."""
+    """Score the same tokens by their frequency in the training data, with add-one smoothing."""
     counts, total = np.ones(len(token_bytes)), sum(source.tokens for source in train.values())
     stride = 2**16 * max(1, total // UNIGRAM_TOKENS)
     for source in train.values():

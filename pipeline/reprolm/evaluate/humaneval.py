@@ -33,7 +33,7 @@ class Problem:
 
 
 def load(path: Path | None, key: str, tested: bool) -> list[Problem]:
-    """From a file, a copy of the dataset, or else the Hub. Only `tested` ones need tests."""
+    """Load problems from a file, a dataset's folder or the Hub. With `tested`, each needs tests."""
     if path is None or path.is_dir():
         try:
             found = task_data.import_datasets().load_dataset(str(path or DATASET), split="test")
@@ -65,7 +65,7 @@ def pass_at(k: int, samples: int, passed: int) -> float:
 
 
 def grade(problems: list[Problem], solutions: list[list[str]], label: str) -> list[list[str]]:
-    """A verdict for each solution. Equal ones run once."""
+    """Run each solution against its tests, and return the verdicts. Equal programs run once."""
     programs = [list(map(p.program, each)) for p, each in zip(problems, solutions, strict=True)]
     distinct = list(dict.fromkeys(program for each in programs for program in each))
     found = dict(zip(distinct, sandbox.run_all(distinct, label), strict=True))
@@ -76,6 +76,7 @@ def grade(problems: list[Problem], solutions: list[list[str]], label: str) -> li
 
 
 def figures(verdicts: list[list[str]]) -> dict[str, float]:
+    """Return pass@1, pass@10 and pass@100 with standard errors, as far as the samples allow."""
     found = {}
     for k in (k for k in (1, 10, 100) if k <= len(verdicts[0])):
         chances = [pass_at(k, len(each), each.count(PASSED)) for each in verdicts]

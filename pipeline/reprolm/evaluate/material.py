@@ -16,8 +16,10 @@ from reprolm.evaluate.task_data import Unavailable
 
 
 class Material:
+    """The loaded lm-eval tasks and HumanEval problems."""
+
     def __init__(self, settings: EvalSettings, hub: Literal["need", "try", "skip"]) -> None:
-        """`hub` says what to do about tasks that take all their data from there."""
+        """`hub` says whether tasks with no local data must load, may fail, or are skipped."""
         self._settings, self._hub = settings, hub
         self.tasks: dict[str, dict[str, Any]] = {}
         self.problems: list[Problem] = []
@@ -59,7 +61,7 @@ class Material:
             warn(f"{error} The trial goes on without it, and a full run would stop.")
 
     def describe(self) -> dict[str, Any]:
-        """What a score was taken on. Equal checksums mean equal examples."""
+        """Return each task's version, shots, number of examples and a checksum of those."""
         found: dict[str, Any] = {}
         for loaded in self.tasks.values():
             for name, task in loaded["tasks"].items():

@@ -1,4 +1,4 @@
-"""A model to evaluate, ours or anyone's."""
+"""Loading a model to evaluate, from this workspace or from elsewhere."""
 
 import hashlib
 import inspect
@@ -18,13 +18,15 @@ from reprolm.runtime import hardware
 
 
 def find_device(name: str) -> torch.device:
-    """A kind of device, and after a colon which one of them."""
+    """Return the device that a name such as `auto` or `cuda:1` stands for."""
     kind, _, index = name.partition(":")
     return hardware.pick_device(kind, int(index or 0))
 
 
 @dataclass
 class Model:
+    """A transformers model with its tokenizer."""
+
     name: str
     folder: Path
     network: Any
@@ -75,11 +77,11 @@ class Model:
 
     @cached_property
     def _takes_a_cache(self) -> bool:
-        """RWKV, for one, accepts the argument and ignores it."""
+        """Whether `forward` names a cache argument. RWKV, for one, would silently ignore it."""
         return "cache" in inspect.signature(self.network.forward).parameters
 
     def logits(self, ids: Tensor, last: int, **options: Any) -> Tensor:
-        """For the `last` positions alone: the output layer is a third of a small model's work."""
+        """Return logits for only the `last` positions, as the output layer is costly."""
         if "cache" in options and not self._takes_a_cache:
             raise UserError(f"{self.name} takes no cache, so it would write with no context.")
         output = self.network(ids.to(self.network.device), logits_to_keep=last, **options)

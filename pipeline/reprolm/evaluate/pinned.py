@@ -1,4 +1,4 @@
-"""What resolve has pinned for eval, and where eval says what it scored."""
+"""The paths of eval's specs and details, and the folders of the models that the specs pin."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ DETAILS = paths.METRICS / "tasks.json"
 
 
 def model_folder(name: str) -> Path:
-    """Of a baseline or the target. One from the Hub is downloaded at its pinned commit."""
+    """Return a baseline's or the target's folder, downloading its pinned commit if needed."""
     if (spec := files.read_json(MODELS_SPEC).get(name)) is None:
         raise UserError(f"{MODELS_SPEC} does not have {name} yet. Run `dvc repro`.")
     return published.folder_of(spec, published.WHOLE_MODEL)

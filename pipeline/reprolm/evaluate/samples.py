@@ -10,6 +10,7 @@ from reprolm.model.transformers_loading import stop_tokens
 
 
 def write_samples(model: Model, settings: EvalSettings) -> list[dict[str, str]]:
+    """Answer the chat prompts if the model has a chat template, or else continue plain ones."""
     chats = model.tokenizer.chat_template
     write, prompts = (answer, settings.chat_prompts) if chats else (continue_text, settings.prompts)
     texts = (write(model.network, model.tokenizer, p, settings.sample_tokens) for p in prompts)

@@ -30,7 +30,7 @@ _MOST_AT_ONCE = 8
 
 
 def run(program: str, limits: Limits = LIMITS) -> str:
-    """`passed` when the program reaches its end; else why it did not."""
+    """Run a program, and return `passed` if it reaches its end, or else why it did not."""
     reading, writing = os.pipe()
     with (
         os.fdopen(reading, "rb", 0) as verdicts,
@@ -73,7 +73,7 @@ def _environment(scratch: str) -> dict[str, str]:
 
 
 def check() -> None:
-    """Where no child can start, every model would score 0."""
+    """Fail if no program can run here, since every model would then score 0."""
     if (verdict := run("import math, typing")) != PASSED:
         raise UserError(
             f"generated code cannot be run here: a program that only imports math is '{verdict}'. "

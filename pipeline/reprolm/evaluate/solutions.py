@@ -11,7 +11,7 @@ from reprolm.evaluate.models import Model
 
 
 class Prompt:
-    """A problem as one model is asked it."""
+    """A problem encoded for one model and cut to its context, with the rule for when to stop."""
 
     def __init__(self, model: Model, problem: Problem, limit: int, temperature: float) -> None:
         self._problem, self._tokenizer = problem, model.tokenizer
@@ -51,6 +51,7 @@ def prompts(model: Model, problems: list[Problem], limit: int, temperature: floa
 
 
 def write(model: Model, asked: list[Prompt], samples: int, batch_tokens: int) -> list[list[str]]:
+    """Sample `samples` solutions for each prompt."""
     random, solutions = torch.Generator().manual_seed(0), []
     with Progress(f"{model.name} writes code", len(asked), "problem") as progress:
         for prompt in asked:

@@ -25,6 +25,7 @@ class Options:
 
 
 def as_draft(draft: Model, target: Model, tokens: int) -> Draft:
+    """Check that `draft` can propose tokens for `target`, and find the ids that they share."""
     for model in (draft, target):
         if getattr(model.network, "_is_stateful", False):
             raise UserError(f"{model.name} has a running state, which cannot take a token back.")
@@ -40,7 +41,7 @@ def as_draft(draft: Model, target: Model, tokens: int) -> Draft:
 def measure(
     draft: Model, target: Model, problems: list[Problem], options: Options
 ) -> dict[str, float]:
-    """Speeds count the reading of the prompt. Each way writes one answer at a time."""
+    """Time the target alone and with the draft, one answer at a time and prompt included."""
     drafter, passes = as_draft(draft, target, options.draft_tokens), Passes()
     prompts = solutions.prompts(target, problems, options.max_tokens, options.temperature)
     random = torch.Generator().manual_seed(options.seed)

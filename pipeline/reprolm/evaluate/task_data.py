@@ -30,7 +30,7 @@ def cause(error: Exception) -> str:
 
 
 def read_rows(path: Path, key: str) -> dict[str, Record]:
-    """Every record by its FILE:LINE. One bad row is refused, as a score without it is another."""
+    """Read every record, by FILE:LINE. A bad row is an error, as dropping it changes the score."""
     if not path.is_file():
         raise UserError(f"{key}: there is no file {path}.")
     rows: dict[str, Record] = {}
@@ -53,6 +53,7 @@ def read_rows(path: Path, key: str) -> dict[str, Record]:
 
 
 def import_datasets() -> Any:
+    """Import `datasets` with its download counting and progress bars off."""
     import datasets
 
     # It would report each load to a host other than HF_ENDPOINT.
@@ -62,7 +63,7 @@ def import_datasets() -> Any:
 
 
 def load_scripted(repo: str, config: str | None) -> Any:
-    """From the Parquet copy that the Hub keeps on a branch, unless the owner has since made one."""
+    """Load a dataset, from the Hub's Parquet conversion if it has only a loading script."""
     from huggingface_hub import snapshot_download
 
     datasets, config = import_datasets(), config or "default"

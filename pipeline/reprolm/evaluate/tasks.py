@@ -30,7 +30,7 @@ _REREAD = {"download_mode": "force_redownload", "verification_mode": "no_checks"
 
 
 class Tasks:
-    """The names in `eval.tasks` but humaneval. Making one checks all that needs no data."""
+    """The lm-eval tasks in `eval.tasks`. The constructor checks all that needs no data."""
 
     def __init__(self, settings: EvalSettings) -> None:
         self._settings = settings
@@ -72,7 +72,7 @@ class Tasks:
         return bool({name, *(leaf["task"] for leaf in self._leaves(name))} & self._local)
 
     def load(self, name: str) -> dict[str, Any]:
-        """As lm-eval's `evaluate` takes it."""
+        """Load a task or group with its data, in the form that lm-eval's `evaluate` takes."""
         try:
             with _as_given():
                 for task in {leaf["task"] for leaf in self._leaves(name)} & self._changes.keys():
@@ -124,6 +124,7 @@ class Tasks:
                 raise UserError(f"eval.tasks: {leaf['task']} needs images or sound. Remove it.")
 
     def _give_data(self, name: str, path: Path) -> None:
+        """Point a task, or a group's tasks, at the user's copy of the data."""
         key = f"eval.task_data.{name}"
         listed, members = {leaf["task"] for leaf in self._leaves(*self.names)}, self._leaves(name)
         if not all(leaf["task"] in self._index for leaf in members):
@@ -149,6 +150,7 @@ class Tasks:
                 self._changes[leaf["task"]] = self._from_file(leaf, path, key)
 
     def _from_file(self, leaf: Config, path: Path, key: str) -> Config:
+        """Return the config changes that make a task read its examples from one file."""
         split = leaf.get("test_split") or leaf.get("validation_split")
         shots = leaf.get("fewshot_config") or {}
         changes: Config = {key: None for key in _OTHER_SPLITS if leaf.get(key) != split}
@@ -168,7 +170,10 @@ class Tasks:
         return changes | _from(lambda: {split: datasets.Dataset.from_list(list(rows.values()))})
 
     def _anchored(self, leaf: Config, home: Path) -> Config:
-        """lm-eval reads paths from the current folder, which in an experiment lacks the files."""
+        """Return the config changes that make a task's data paths absolute.
+
+        lm-eval reads them from the current folder, which in an experiment lacks the files.
+        """
 
         def anchor(value: Any) -> Any:
             if isinstance(value, dict):
@@ -190,10 +195,11 @@ class Tasks:
         return {}
 
     def _shots(self, own: int | None) -> int:
-        """As in lm-eval, a task that says 0 stays at 0."""
+        """Return the number of few-shot examples. As in lm-eval, a task that says 0 stays at 0."""
         return own or 0 if own == 0 or self._settings.shots is None else self._settings.shots
 
     def _settle(self, task: Any) -> None:
+        """Fix a loaded task's number of shots, and process its examples once and for all."""
         task.set_config("num_fewshot", self._shots(task.config.num_fewshot))
         if type(task) is ConfigurableTask and task.config.process_docs:
             # lm-eval would process them again to grade, and some tasks shuffle their choices.
@@ -201,7 +207,7 @@ class Tasks:
             task.config.process_docs = None
 
     def _try_examples(self, task: Any) -> None:
-        """lm-eval tries only the first, and counts an answer that is no choice as a miss."""
+        """Check every example. lm-eval checks the first, and scores an invalid answer as a miss."""
         docs, name = task.eval_docs, task.config.task
         places = self._places.get(name, [])
         task.set_fewshot_seed(SEED)
@@ -220,7 +226,7 @@ class Tasks:
 
 @cache
 def _built_in() -> dict[str, Any]:
-    """Takes seconds: there are some 14,000 files."""
+    """Index lm-eval's own tasks. This takes seconds, as there are some 14,000 files."""
     return TaskManager().task_index
 
 
@@ -243,7 +249,7 @@ def _check_answer(task: Any, doc: dict[str, Any]) -> None:
 
 
 def _check_nulls(task: Any, doc: dict[str, Any]) -> None:
-    """A template writes a null as the word None."""
+    """Refuse an example whose prompt would show a null column as the word None."""
     blanked = {column: "" if value is None else value for column, value in doc.items()}
     if str(task.doc_to_text(doc)).count("None") > str(task.doc_to_text(blanked)).count("None"):
         raise ValueError("a column of its prompt is null")
@@ -251,7 +257,7 @@ def _check_nulls(task: Any, doc: dict[str, Any]) -> None:
 
 @contextmanager
 def _as_given() -> Iterator[None]:
-    """`datasets` would reuse the output of a function of the same name, though it was edited."""
+    """Load tasks seeded, quietly and with no `datasets` cache, which misses edited functions."""
     datasets = task_data.import_datasets()
     datasets.disable_caching()
     seed_as_lm_eval()
@@ -269,7 +275,7 @@ def seed_as_lm_eval() -> None:
 
 @contextmanager
 def no_advice() -> Iterator[None]:
-    """While it sets up, lm-eval warns of flags of its own command, which our users do not have."""
+    """Hide lm-eval's warnings, which are about flags of its own command line."""
     logger = logging.getLogger("lm_eval")
     level = logger.level
     logger.setLevel(logging.ERROR)

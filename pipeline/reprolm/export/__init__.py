@@ -1,0 +1,1 @@
+"""Writing a model as Hugging Face, GGUF or Megatron files, each checked by reloading it."""

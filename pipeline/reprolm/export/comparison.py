@@ -21,14 +21,14 @@ _TEXT = (
 
 
 def probe_ids(source: Model) -> list[int]:
-    """The tokens that the trainer recorded, or else a sentence."""
+    """Return the tokens on which the trainer recorded a loss, or else those of a fixed sentence."""
     if (path := source.place / paths.PROBE).exists():
         return files.read_json(path)["ids"]
     return source.tokenizer.encode(_TEXT)[: source.shape.length]
 
 
 def against_trainer(source: Model, logits: Callable[[list[int]], Tensor]) -> dict[str, float]:
-    """The logits must give the loss that the trainer recorded, when a phase has trained."""
+    """Check that `logits` reproduces the trainer's probe loss, if the model has one."""
     if not (path := source.place / paths.PROBE).exists():
         return {}
     probe = files.read_json(path)
@@ -55,7 +55,7 @@ def _losses(logits: Callable[[list[int]], Tensor], ids: list[int]) -> Tensor:
 
 
 def require_identical(source: Model, reloaded: Model) -> dict[str, float]:
-    """The same shape, and the same bits in every weight."""
+    """Check that both models have the same shape, and the same bits in every weight."""
     if reloaded.shape != source.shape:
         raise UserError(f"{source.place} is a {source.shape}, but reloads as a {reloaded.shape}.")
     for name in source.sizes:

@@ -32,6 +32,7 @@ _MOST_DIVERGENCE = 0.1
 
 
 def write(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]:
+    """Write a GGUF file of each type and a Modelfile, and check each file by reloading it."""
     model.shape.check(settings, model.place)
     turns = ollama.turns(model.tokenizer)
     chat = turns.prompt if turns else None
@@ -106,7 +107,7 @@ def _names(model: Model) -> dict[str, list[str]]:
 
 
 def _pair_rows(shape: Shape, name: str, weight: Tensor, back: bool = False) -> Tensor:
-    """RoPE turns row i of a head with row i + half. llama.cpp's llama turns neighbours instead."""
+    """Reorder Q and K rows for llama.cpp's llama, whose RoPE pairs neighbours and not halves."""
     if shape.traits.gguf != "llama" or not re.search(r"\.[qk]_proj\.", name):
         return weight
     half = shape.head_dim // 2
@@ -169,7 +170,7 @@ def _write_file(model: Model, path: Path, kind: str, fields: dict[str, Any]) -> 
 
 
 def _reload(model: Model, path: Path, kind: str, fields: dict[str, Any]) -> Model:
-    """The file as a model, if it has the metadata, and every weight to within its rounding."""
+    """Read the file back as a model, checking its metadata and each weight's rounding error."""
     reader, names = gguf.GGUFReader(path), _names(model)
     for key, value in fields.items():
         meant = float(np.float32(value)) if isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""A tokenizer as llama.cpp describes one. What it would split otherwise is refused."""
+"""Converting a tokenizer to GGUF metadata. Refuses one that llama.cpp would split otherwise."""
 
 import json
 import re
@@ -31,11 +31,13 @@ _BYTE = re.compile("<0x[0-9A-F]{2}>")
 
 
 class _Unlike(Exception):
-    """llama.cpp has no tokenizer like this one. The message says in what."""
+    """llama.cpp has no equivalent of this tokenizer. The message says what differs."""
 
 
 @dataclass(frozen=True)
 class Splitting:
+    """How a tokenizer splits text, in llama.cpp's terms."""
+
     fields: dict[str, Any]
     lead: Literal["always", "first", "never"]
     """Which stretches of text between special tokens get a space before them."""
@@ -66,7 +68,7 @@ def splitting(tokenizer: Tokenizer, place: object) -> Splitting:
 
 
 def _steps(part: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """Of a normalizer or pre-tokenizer."""
+    """Flatten a normalizer or pre-tokenizer into its steps."""
     if part is None or part["type"] != "Sequence":
         return [part] if part else []
     inner = part.get("normalizers") or part.get("pretokenizers") or []
@@ -134,7 +136,7 @@ def _sentencepiece(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def fields(tokenizer: Any, rows: int, stops: list[int], chat: str | None) -> dict[str, Any]:
-    """The metadata of a transformers tokenizer. `chat` is how its template renders a prompt."""
+    """Return the GGUF metadata of a transformers tokenizer. `chat` is a sample rendered prompt."""
     split = splitting(tokenizer.backend_tokenizer, tokenizer.name_or_path)
     values, key = dict(split.fields), Keys.Tokenizer
     tokens, types = _tokens(tokenizer, rows, sentencepiece=key.SCORES in values)
@@ -163,7 +165,7 @@ def fields(tokenizer: Any, rows: int, stops: list[int], chat: str | None) -> dic
 
 
 def _tokens(tokenizer: Any, rows: int, sentencepiece: bool) -> tuple[list[str], list[TokenType]]:
-    """One for each row of the embedding, which may have rows to spare."""
+    """Return a token and its type for each embedding row. Spare rows get placeholders."""
     tokens, types = [f"[PAD{number}]" for number in range(rows)], [TokenType.UNUSED] * rows
     for token, number in tokenizer.get_vocab().items():
         byte = sentencepiece and _BYTE.fullmatch(token)

@@ -13,7 +13,7 @@ from reprolm.model.weights import write_model
 
 
 def link(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]:
-    """A phase's own files, linked, and reloaded as a user would load them."""
+    """Export a phase's model by linking its files, and check it by loading it with transformers."""
     model.write_tokenizer(out)
     for path in [model.place / "config.json", *sorted(model.place.glob("model*.safetensors*"))]:
         files.link_or_copy(path, out / path.name)
@@ -27,7 +27,7 @@ def link(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]:
 
 
 def write(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]:
-    """From any format, a shard at a time."""
+    """Write a model of any format as a Hugging Face folder, and check that it reloads the same."""
     model.write_tokenizer(out)
     write_model(out, model.config, model.weights)
     transformers_loading.load_tokenizer(out)

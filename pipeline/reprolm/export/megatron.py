@@ -30,6 +30,7 @@ def _shard(folder: Path, rank: int, stage: int, pp: int) -> Path:
 
 
 def write(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]:
+    """Write the shards, tokenizer and command-line flags, and check that they reload the same."""
     shape, tp, pp = model.shape, settings.megatron_tp, settings.megatron_pp
     shape.check(settings, model.place)
     model.write_tokenizer(out / TOKENIZER)
@@ -73,7 +74,7 @@ class _Inert:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    """The tensors are mapped from the file, not read."""
+    """Memory-map one shard, without running any code that it names."""
     if not path.is_file():
         raise UserError(f"{path} is missing, and the model needs every shard.")
     try:
@@ -111,7 +112,7 @@ def _iteration(folder: Path) -> Path:
 
 
 def open_checkpoint(folder: Path, tokenizer: Path) -> Model:
-    """Megatron does not mind a wrong name, so here every tensor must be known, and none absent."""
+    """Open a checkpoint as a model. Unlike Megatron, this refuses unknown or missing tensors."""
     folder = _iteration(folder)
     anyone = min(folder.glob("mp_rank_*/model_optim_rng.pt"), default=_shard(folder, 0, 0, 1))
     first = _load(anyone)

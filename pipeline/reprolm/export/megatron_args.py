@@ -45,6 +45,7 @@ _NO_FLAG = ("padded_vocab_size", "add_position_embedding", "add_bias_linear")
 
 
 def of_shape(shape: Shape, settings: ExportSettings) -> dict[str, Any]:
+    """Return the `args` that Megatron would save for a model of this shape."""
     multiple = _DIVISIBLE_BY * settings.megatron_tp
     args: dict[str, Any] = {
         "tensor_model_parallel_size": settings.megatron_tp,
@@ -86,7 +87,7 @@ def of_shape(shape: Shape, settings: ExportSettings) -> dict[str, Any]:
 
 
 def flags(args: dict[str, Any]) -> Iterator[str]:
-    """For Megatron-LM's command line, as --use-checkpoint-args restores only some of them."""
+    """Yield Megatron-LM's command-line flags, as --use-checkpoint-args restores only some args."""
     yield from ("--finetune", "--use-checkpoint-args", "--disable-bias-linear")
     if args["transformer_impl"] == "local":  # Its RMSNorm is torch's, which refuses the default.
         yield "--no-persist-layer-norm"

@@ -23,6 +23,8 @@ _FUSED_NORMS = {
 
 @dataclass(frozen=True)
 class Slot:
+    """One Megatron tensor, and the Hugging Face weights that it is made of."""
+
     keys: tuple[str, ...]
     """One tensor of Megatron's, or one for each expert. Layers count across all stages."""
     names: tuple[str, ...]
@@ -73,7 +75,7 @@ class Slot:
 
 
 def slots(shape: Shape, layers: range) -> Iterator[Slot]:
-    """What the pipeline stage with these layers holds."""
+    """Yield the slots of the pipeline stage that has these layers."""
     if layers.start == 0:
         yield Slot((WORDS,), (EMBEDDING,), "words")
     for layer in layers:
@@ -112,7 +114,7 @@ def _layer(shape: Shape, routed: bool) -> Iterator[Slot]:
 
 
 def stored_key(key: str, first_layer: int, shape: Shape, impl: str) -> str:
-    """As a stage's file has it: its layers count from 0."""
+    """Return a slot's key as a stage's file has it, where layers count from 0."""
     if not (found := LAYER.match(key)):
         return key
     layer, rest = int(found[1]), key[found.end() :]
@@ -123,7 +125,7 @@ def stored_key(key: str, first_layer: int, shape: Shape, impl: str) -> str:
 
 
 def slot_key(stored: str, first_layer: int) -> str:
-    """The reverse, for either implementation, and for experts that are grouped."""
+    """Undo `stored_key`, for either implementation and for grouped experts."""
     if not (found := LAYER.match(stored)):
         return stored
     rest = stored[found.end() :]

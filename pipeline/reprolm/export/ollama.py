@@ -1,4 +1,4 @@
-"""Ollama's Modelfile. It takes no Jinja, so its template is learnt from what ours renders."""
+"""Ollama's Modelfile. Ollama takes no Jinja, so its template is inferred from rendered samples."""
 
 import json
 import re
@@ -25,6 +25,7 @@ class Turns:
 
 
 def turns(tokenizer: Any) -> Turns | None:
+    """Render sample chats to find the text around each turn. Returns None without a template."""
     if not tokenizer.chat_template:
         return None
     place = tokenizer.name_or_path
@@ -52,7 +53,7 @@ def turns(tokenizer: Any) -> Turns | None:
 
 
 def write_modelfile(model: Path, chat: Turns | None, stops: list[str], opening: str) -> None:
-    """`opening` is the token that llama.cpp puts before every prompt, if any."""
+    """Write the Modelfile beside `model`. `opening` is the token that llama.cpp adds to prompts."""
     lines = [f"FROM ./{model.name}"]
     if chat is None:
         lines.append('TEMPLATE """{{ .Prompt }}"""')

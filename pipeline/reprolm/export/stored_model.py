@@ -25,10 +25,12 @@ GENERATION = "generation_config.json"
 
 @dataclass(frozen=True)
 class Model:
+    """A config, a tokenizer's folder, and a function that reads a weight by name."""
+
     place: Path
     config: Any
     weights: Weights
-    """By the names of the stock class, which holds a layer's experts in two tensors."""
+    """Reads a weight by transformers' name. A layer's experts are stacked in two tensors."""
     tokenizer_folder: Path
 
     @cached_property
@@ -37,7 +39,7 @@ class Model:
 
     @cached_property
     def sizes(self) -> dict[str, torch.Size]:
-        """Of every weight. A tied head has none of its own."""
+        """The shape of every weight. A tied head has no entry of its own."""
         return {name: p.shape for name, p in architecture.skeleton(self.config).named_parameters()}
 
     @cached_property
@@ -61,7 +63,7 @@ class Model:
         return list(dict.fromkeys(stops))
 
     def write_tokenizer(self, out: Path) -> None:
-        """With the generation config, which names the tokens that end a text."""
+        """Copy the tokenizer, with a generation config that names the stop tokens."""
         out.mkdir(parents=True, exist_ok=True)
         for name in {*TOKENIZER_FILES, GENERATION} - {"config.json"}:
             if (self.tokenizer_folder / name).is_file():
@@ -78,7 +80,7 @@ class Model:
 
     @torch.inference_mode()
     def logits(self, ids: list[int]) -> Tensor:
-        """From the stock class in fp32. Each weight is in memory only while it is being used."""
+        """Run transformers' forward pass in fp32, loading each weight only while it is in use."""
         network = architecture.skeleton(self.config).eval()
         network.model.rotary_emb = type(network.model.rotary_emb)(self.config)
         prefixes = {module: prefix for prefix, module in network.named_modules()}
@@ -123,7 +125,7 @@ def open_config(folder: Path) -> Any:
 
 
 def open_folder(folder: Path) -> Model:
-    """A Hugging Face folder, whose files must hold the weights of its config.json and no others."""
+    """Open a Hugging Face folder. Refuses weights that its config.json has no place for."""
     config = open_config(folder)
     model = Model(folder, config, stored_weights(config, folder), folder)
     stored: dict[str, list[int]] = {}

@@ -1,4 +1,4 @@
-"""Loading a model folder as any user would: stock transformers classes, no custom code."""
+"""Loading a model folder as any user would: with transformers' own classes, and no custom code."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from reprolm.core.errors import UserError
 
 
 def load_model(folder: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+    """Load a model for inference. Refuses a folder with missing or unexpected weights."""
     logging.disable_progress_bar()
     model, report = AutoModelForCausalLM.from_pretrained(
         folder,
@@ -30,7 +31,7 @@ def load_model(folder: Path, device: torch.device, dtype: torch.dtype = torch.fl
 
 
 def load_tokenizer(folder: Path) -> Any:
-    """Refuses one that transformers would read otherwise than the data stages did."""
+    """Load a tokenizer. Refuses one that transformers makes split otherwise than its JSON file."""
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if (path := folder / "tokenizer.json").exists():
         # Beside a qwen2 model, it keeps the vocabulary and imposes Qwen's way of splitting text.
@@ -50,7 +51,7 @@ def _pieces(tokenizer: Tokenizer) -> list[int]:
 
 
 def stop_tokens(tokenizer: Any) -> list[int]:
-    """The token that ends a reply under the chat template, if there is one, and the end of text."""
+    """Return the ids that end generation: the chat template's end of turn, and the end of text."""
     stops = [tokenizer.eos_token_id]
     if tokenizer.chat_template:
         turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "REPLY"}]

@@ -1,0 +1,1 @@
+"""Where work runs: devices, ranks, multi-node launch and pools of workers."""

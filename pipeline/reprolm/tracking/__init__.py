@@ -1,0 +1,1 @@
+"""Uploading the stages' journals to MLflow and SwanLab, and the model registry."""

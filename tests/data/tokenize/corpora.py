@@ -44,7 +44,7 @@ def write_clean(folder, parts, rows=4):
         path.parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table({"text": pa.array(texts, pa.string())}), path, row_group_size=rows)
         checksums[f"{name}.parquet"] = files.sha256(path)
-    files.write_manifest(folder, checksums)
+    files.write_manifest(folder, checksums, texts=files.digest(checksums))
     return folder
 
 

@@ -18,7 +18,7 @@ _MAY_FOLLOW = {
 
 
 class Broken(Exception):
-    """A record that cannot be trained on. It is counted by `reason`, a name that never changes."""
+    """Raised for a record that cannot be trained on. `reason` is its key in the metrics."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
@@ -27,11 +27,13 @@ class Broken(Exception):
 
 @dataclass(frozen=True)
 class Conversation:
+    """Messages and tool definitions, as transformers' `apply_chat_template` takes them."""
+
     messages: list[Message]
     tools: list[dict[str, Any]] = field(default_factory=list)
 
     def replies(self) -> list[int]:
-        """The places of the messages to learn. OpenAI's `weight: 0` makes a reply context only."""
+        """Return the indices of the replies to learn. OpenAI's `weight: 0` excludes a reply."""
         return [
             place
             for place, message in enumerate(self.messages)
@@ -42,21 +44,21 @@ class Conversation:
         return replace(self, messages=self.messages[:count])
 
     def edited(self, edit: Callable[[str], str]) -> Self:
-        """With `edit` applied to every string, however deep."""
+        """Return a copy with `edit` applied to every string, at any depth."""
         return replace(self, messages=_edited(self.messages, edit), tools=_edited(self.tools, edit))
 
     def said_by(self, *roles: str) -> list[str]:
         return [message["content"] for message in self.messages if message["role"] in roles]
 
     def texts(self) -> Iterator[str]:
-        """All that was written in it: turns, reasoning and the arguments of calls."""
+        """Yield every text in it: the turns, the reasoning and the tool calls."""
         for message in self.messages:
             yield from (message.get("reasoning_content", ""), message["content"])
             yield from (str(call["function"]) for call in message.get("tool_calls", []))
 
 
 def checked(conversation: Conversation) -> Conversation:
-    """The conversation through its last reply, if its turns are in order and none is empty."""
+    """Drop what follows the last reply. Raises `Broken` for an empty or misplaced turn."""
     if not (replies := conversation.replies()):
         raise Broken("no_reply", "it has no assistant turn to learn")
     conversation = conversation.first(replies[-1] + 1)

@@ -1,4 +1,4 @@
-"""The first pass: judge and encode each record alone, and note what the split needs."""
+"""The first pass over chat data: parse, check and encode each record on its own."""
 
 import json
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ RECORD = np.dtype(
 
 @dataclass(frozen=True)
 class Scan:
+    """The task of scanning one raw part."""
+
     part: Part
     pairs: bool
     tokenizer: Path
@@ -33,6 +35,7 @@ class Scan:
 
 
 def scan(task: Scan, out: Path) -> None:
+    """Write a part's tokens, reply masks, `RECORD`s and dropped records into `out`."""
     encoder, records, sizes, ids = ChatEncoder.load(task.tokenizer), [], [], []
     with (
         (out / "tokens").open("wb") as tokens,
@@ -70,7 +73,7 @@ def read_records(folder: Path) -> np.ndarray:
 
 
 def read_examples(folder: Path) -> Iterator[list[Example]]:
-    """The examples of each record that passed."""
+    """Yield the examples of each record that `scan` did not drop."""
     ids, marks = np.fromfile(folder / "tokens", np.int32), np.fromfile(folder / "marks", bool)
     ends = np.cumsum(np.fromfile(folder / "sizes", np.int64))
     examples = map(Example, np.split(ids, ends), np.split(marks, ends))
@@ -79,6 +82,7 @@ def read_examples(folder: Path) -> Iterator[list[Example]]:
 
 
 def read_dropped(folder: Path) -> list[tuple[int, str, str]]:
+    """Return the number, reason and detail of each record that `scan` dropped."""
     return [tuple(json.loads(line)) for line in (folder / "dropped").read_bytes().splitlines()]
 
 
@@ -93,7 +97,7 @@ def _parse(record: str, pairs: bool) -> tuple[Conversation, ...] | Broken:
 def _protected(
     parsed: list[tuple[Conversation, ...] | Broken], task: Scan
 ) -> Iterator[tuple[int, str]]:
-    """The corpus filter's rule, on each whole conversation and on each question alone."""
+    """Yield (row, protected id) where a conversation or one question quotes protected text."""
     if task.protected is None:
         return
     rows, texts = [], []
@@ -111,7 +115,7 @@ def _protected(
 def _encode(
     sides: tuple[Conversation, ...], encoder: ChatEncoder, limit: int
 ) -> tuple[list[Example], bool]:
-    """A conversation's examples or a pair's two, and whether later replies were cut off."""
+    """Return a conversation's examples or a pair's two, and whether later replies were cut off."""
     if len(sides) == 1:
         replies = sides[0].replies()
         if not (examples := encoder.examples(sides[0], replies, limit)):
@@ -126,10 +130,11 @@ def _encode(
 
 
 def count_replies(example: Example) -> int:
+    """Count the runs of marked tokens."""
     return int(np.count_nonzero(example.marks[1:] > example.marks[:-1]))
 
 
 def _prompt_key(conversation: Conversation) -> int:
-    """The same for the same questions, whatever the answers, case, spacing, tokenizer or length."""
+    """Hash the system and user turns, ignoring case and spaces. This decides the record's split."""
     asked = "".join("".join(conversation.said_by("system", "user")).casefold().split())
     return xxhash.xxh3_64_intdigest(asked.encode())

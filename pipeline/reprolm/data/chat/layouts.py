@@ -1,4 +1,4 @@
-"""A record as a conversation or a preference pair, whatever its columns."""
+"""Recognising the column layouts of chat and preference datasets."""
 
 import re
 from typing import Any
@@ -29,7 +29,7 @@ _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 
 
 def to_conversation(record: Record) -> Conversation:
-    """A preference pair counts as its chosen side."""
+    """Parse a record of any known layout. A preference pair gives its chosen side."""
     columns, record = fields(dict.fromkeys(record, "")), fields(record)
     if sides := _sides(record):
         return _side(record, sides[0])
@@ -49,7 +49,7 @@ def to_conversation(record: Record) -> Conversation:
 
 
 def to_pair(record: Record) -> tuple[Conversation, Conversation]:
-    """The chosen and the rejected conversation, which differ in their last message alone."""
+    """Parse a record as (chosen, rejected), which may differ only in their last message."""
     record = fields(record)
     if not (sides := _sides(record)):
         raise _no_layout("preference pair", record)
@@ -60,6 +60,7 @@ def to_pair(record: Record) -> tuple[Conversation, Conversation]:
 
 
 def _sides(record: Record) -> list[Any]:
+    """Return the raw chosen and rejected values, or an empty list if the record is no pair."""
     for names in _PREFERENCES:
         if any(record.get(name) for name in names):
             return [record.get(name) for name in names]
@@ -82,6 +83,7 @@ def _side(record: Record, side: Any) -> Conversation:
 
 
 def _prompt(record: Record) -> list[Message]:
+    """Return the messages before the reply, for layouts with instruction or question columns."""
     name = next((name for name in _PROMPTS if record.get(name, "") != ""), "")
     asked = record.get(name)
     if are_turns(unpacked(asked)):
@@ -104,7 +106,7 @@ def _lacks(text: str, piece: Any) -> bool:
 
 
 def _choices(record: Record) -> list[Any]:
-    """From a list, {"A": ..., "B": ...}, or {"label": [...], "text": [...]}."""
+    """Return the choices, from a list, {"A": ..., "B": ...} or {"label": [...], "text": [...]}."""
     choices = unpacked(first_of(record, "choices", "options"))
     if isinstance(choices, dict):
         choices = choices.get("text") or [choices[key] for key in choices if len(str(key)) == 1]
@@ -128,7 +130,7 @@ def _turns(role: str, value: Any) -> list[Message]:
 
 
 def _transcript(text: str) -> list[Message]:
-    """Anthropic's hh-rlhf layout."""
+    """Parse a "Human: ... Assistant: ..." transcript, as in Anthropic's hh-rlhf."""
     lead, *pieces = _SPEAKER.split(text)
     if lead or not pieces:
         raise Broken("no_layout", "the pair has no prompt, and is no Human:/Assistant: transcript")
@@ -137,6 +139,7 @@ def _transcript(text: str) -> list[Message]:
 
 
 def _whole(record: Record, messages: list[Message]) -> Conversation:
+    """Add the record's system prompt and tools to `messages`, and check the result."""
     system = to_text(first_of(record, "system", "system_prompt"))
     if system.strip() and messages and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": system}, *messages]

@@ -10,7 +10,7 @@ from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS
 
 
 def arrange(sizes: list[int], length: int) -> list[list[int]]:
-    """The items of each row: the longest one left, and then the longest that still fit."""
+    """Return the item indices of each row, filling each with the longest item that still fits."""
     waiting = defaultdict(list)
     for item, size in reversed(list(enumerate(sizes))):
         waiting[size].append(item)
@@ -28,11 +28,12 @@ def arrange(sizes: list[int], length: int) -> list[list[int]]:
 
 
 def positions_taken(examples: list[Example]) -> int:
-    """An example's last token is only a target."""
+    """Count the row positions needed. An example's last token is only a target, and takes none."""
     return sum(len(example.ids) - 1 for example in examples)
 
 
 def to_row(examples: list[Example], length: int) -> np.ndarray:
+    """Lay examples end to end as one [3, length] row, with only their replies as targets."""
     row, start = np.zeros((3, length), np.int32), 0
     row[TARGETS] = IGNORED
     for ids, marks in examples:

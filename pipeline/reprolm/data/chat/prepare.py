@@ -13,7 +13,7 @@ from reprolm.data.chat import split
 from reprolm.data.chat.judge import RECORD, Scan, read_records, scan
 from reprolm.data.chat.settings import ChatData
 from reprolm.data.chat.write_rows import CLOSE, OPEN, SPLITS, Write, write
-from reprolm.data.filter.parts import Part, Shelf, list_parts, source_checksums
+from reprolm.data.filter.parts import Part, PartOutputs, list_parts, source_checksums
 from reprolm.data.filter.protected import build_index
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.runtime.executor import Executor
@@ -38,8 +38,8 @@ def prepare(role: str, settings: ChatData, val_share: float, work: Path) -> dict
     work, executor, pairs = work.absolute(), Executor(settings.executor), phases.PHASES[role].pairs
     sources = files.read_json(paths.list_spec(role))
     parts = list_parts([paths.RAW / role / name for name in sources])
-    shelf = Shelf(work / "scan")
-    shelf.index(parts)
+    outputs = PartOutputs(work / "scan")
+    outputs.index(parts)
 
     index = _protect(settings, executor, work / "protected") if parts else None
     length, tokenizer = settings.model.length, paths.TOKENIZER.absolute()
@@ -47,14 +47,14 @@ def prepare(role: str, settings: ChatData, val_share: float, work: Path) -> dict
         part.name: Scan(part, pairs, tokenizer, length, index, settings.filter.quote_words)
         for part in parts
     }
-    executor.run(scan, scans, shelf.folder)
+    executor.run(scan, scans, outputs.folder)
 
-    records = [read_records(shelf.folder / part.name) for part in parts]
+    records = [read_records(outputs.folder / part.name) for part in parts]
     ends = list({part.source: part.end for part in parts}.values())
     verdicts = split.judge(np.concatenate([np.empty(0, RECORD), *records]), ends, val_share, role)
     shares = np.split(verdicts, np.cumsum([len(own) for own in records], dtype=int))
     writes = {
-        name: Write(scans[name], shelf, own) for name, own in zip(scans, shares, strict=False)
+        name: Write(scans[name], outputs, own) for name, own in zip(scans, shares, strict=False)
     }
     results = executor.run(write, writes, work / "pack")
     written = [_Written(part, work / "pack" / part.name, results[part.name]) for part in parts]
@@ -65,6 +65,7 @@ def prepare(role: str, settings: ChatData, val_share: float, work: Path) -> dict
 
 
 def _protect(settings: ChatData, executor: Executor, folder: Path) -> Path | None:
+    """Index the protected texts in `folder`, and return it. Returns None if there are none."""
     parts = list_parts([paths.RAW / "protected" / name for name in settings.filter.protected])
     return folder if build_index(parts, FilterSettings(), executor, folder)["ngrams"] else None
 
@@ -84,6 +85,7 @@ def _tally(written: list[_Written]) -> dict[str, Any]:
 
 
 def _publish(role: str, sources: dict[str, list[_Written]], length: int, val_share: float) -> None:
+    """Link the finished parts into `data/chat/ROLE`, report on them, and write the manifest."""
     out, checksums = files.fresh_folder(paths.CHAT / role), {}
     splits: dict[str, dict[str, dict[str, int]]] = {name: {} for name in SPLITS}
     shown = f"The model learns the text between {OPEN} and {CLOSE}.\n\n"

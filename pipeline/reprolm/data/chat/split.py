@@ -9,7 +9,10 @@ VERDICT = np.dtype([("original", "i8"), ("val", "?")])
 
 
 def judge(records: np.ndarray, source_ends: list[int], val_share: float, role: str) -> np.ndarray:
-    """A record's side follows from its prompt's hash, so more data moves no record across."""
+    """Return a `VERDICT` for each record: which one it repeats, and whether it is held out.
+
+    The split follows from the prompt's hash, so adding data moves no record to the other side.
+    """
     verdicts = np.zeros(len(records), VERDICT)
     _, firsts, groups = np.unique(records["content"], return_index=True, return_inverse=True)
     verdicts["original"] = records["number"][firsts[groups]]

@@ -1,4 +1,4 @@
-"""A conversation as ids, with the assistant's turns marked."""
+"""Encoding a conversation as ids, with a mask of the assistant's tokens."""
 
 import json
 import re
@@ -32,6 +32,11 @@ class Example(NamedTuple):
 
 
 class ChatEncoder:
+    """Renders and encodes conversations for training, and prompts for generation.
+
+    Only the template can produce a special token. One that a message spells out stays plain text.
+    """
+
     def __init__(self, tokenizer_json: str, template: Template) -> None:
         self._template, spec = template, json.loads(tokenizer_json)
         special = {token["content"]: token for token in spec["added_tokens"] if token["special"]}
@@ -61,7 +66,7 @@ class ChatEncoder:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """From `models/tokenizer`, whose template must be fit to train with."""
+        """Load a tokenizer folder. Refuses a template that ends a reply with no special token."""
         source = (folder / TEMPLATE).read_text("utf-8")
         template = Template(source, special_names(folder), folder)
         encoder = cls((folder / "tokenizer.json").read_text("utf-8"), template)
@@ -74,12 +79,12 @@ class ChatEncoder:
         return encoder
 
     def prompt(self, conversation: Conversation) -> list[int]:
-        """What a model is given to write the next reply."""
+        """Return the ids from which a model generates the next reply."""
         text = self._template.render(conversation.edited(self._quote), prompt=True)
         return self._real_ids[self._encode(self._aliased(text)).ids].tolist()
 
     def examples(self, conversation: Conversation, replies: list[int], limit: int) -> list[Example]:
-        """Each of `replies` that ends within `limit` tokens, after the very text that prompts it.
+        """Encode the `replies` that end within `limit` tokens, each after its generation prompt.
 
         Most templates add one turn to another, which makes one example. Others, such as Qwen3's,
         rewrite a reply once it is in the past; then each reply that would change has its own.
@@ -108,12 +113,13 @@ class ChatEncoder:
         return examples
 
     def _quote(self, text: str) -> str:
+        """Mark each special token that a message spells out, so that it is encoded as text."""
         if found := _UNUSABLE.search(text):
             raise Broken("not_text", f"it holds U+{ord(found[0]):04X}, which is no character")
         return self._spelt.sub(_QUOTED, text)
 
     def _find_end(self) -> str | None:
-        """The token that ends a reply. More may follow it, such as an end of text."""
+        """Return the first special token that the template writes after a reply."""
         turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "_reprolm_"}]
         try:
             text = self._template.render(Conversation(turns))
@@ -125,7 +131,7 @@ class ChatEncoder:
         return found[0] if found else None
 
     def _through(self, conversation: Conversation, reply: int) -> tuple[str, int]:
-        """The text through the token that ends a reply, and where the reply starts in it."""
+        """Return the rendered text up to a reply's end token, and the reply's offset in it."""
         before = self._template.render(conversation.first(reply), prompt=True)
         after = self._template.render(conversation.first(reply + 1))
         if not before or not after.startswith(before):
@@ -140,7 +146,7 @@ class ChatEncoder:
         return after[: ends[-1].end()], len(before)
 
     def _tokens(self, text: str, spans: list[Span]) -> tuple[np.ndarray, list[Span]]:
-        """The ids, and the spans counted in tokens."""
+        """Encode `text`, and convert `spans` from characters to tokens."""
         edges = [0, *(edge for span in spans for edge in span)]
         pieces = [self._aliased(text[start:end]) for start, end in pairwise(edges)]
         ids, counts, mixed = self._encode_turns(pieces)
@@ -157,8 +163,11 @@ class ChatEncoder:
         return self._real_ids[ids], list(zip(counts[::2], counts[1::2], strict=True))
 
     def _encode_turns(self, pieces: list[str]) -> tuple[np.ndarray, list[int], list[int]]:
-        """Of prompts and replies by turns: the ids, how many start before the end of each piece,
-        and which prompts end inside a token."""
+        """Encode alternating prompts and replies as one text.
+
+        Returns the ids, the number of tokens that start before the end of each piece, and the
+        indices of the prompts that end inside a token.
+        """
         encoding = self._encode("".join(pieces))
         offsets, ends = encoding.offsets, list(accumulate(map(len, pieces)))
         counts = [bisect_left(offsets, (end, 0)) for end in ends]

@@ -36,6 +36,8 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 class Template:
+    """A compiled chat template. `place` names its file in errors."""
+
     def __init__(self, source: str, special_names: dict[str, str], place: object) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True,
@@ -53,6 +55,7 @@ class Template:
             ) from None
 
     def render(self, conversation: Conversation, prompt: bool = False) -> str:
+        """Render the messages. `prompt` adds the text that opens the assistant's next turn."""
         try:
             return self._template.render(
                 messages=conversation.messages,
@@ -64,7 +67,10 @@ class Template:
             raise Broken("template_refused", f"the chat template failed: {error}") from None
 
     def check_complete(self, conversation: Conversation) -> None:
-        """A template passes over what it does not know, so tag each piece and look for the tags."""
+        """Raise `Broken` if the template would silently leave out part of the conversation.
+
+        Each part gets a unique tag, and every tag must appear in the rendered text.
+        """
         tagged, tags = deepcopy(conversation), dict[str, str]()
 
         def tag(holder: dict[str, Any], key: str, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Turns and tools as data sets spell them, in the one form that transformers documents."""
+"""Normalising the ways that datasets write turns and tools to transformers' message format."""
 
 import ast
 import json
@@ -17,16 +17,17 @@ _ROLES = {
 
 
 def fields(record: dict[str, Any]) -> dict[str, Any]:
-    """By lower-case name, without the nulls that a table gives for what a row lacks."""
+    """Return the record with lower-case keys, and without its null values."""
     return {key.strip().lower(): value for key, value in record.items() if value is not None}
 
 
 def first_of(record: dict[str, Any], *names: str) -> Any:
+    """Return the value of the first of `names` that is present and not empty, or None."""
     return next((record[name] for name in names if record.get(name, "") != ""), None)
 
 
 def unpacked(value: Any) -> Any:
-    """A list or object that a table holds as text: JSON, or Python's own spelling from pandas."""
+    """Parse a list or object that is stored as JSON or Python text. Returns other values as is."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
     try:
@@ -48,6 +49,7 @@ def are_turns(value: Any) -> bool:
 
 
 def to_text(value: Any) -> str:
+    """Return a turn's content as text. Raises `Broken` for an image or any other part."""
     if value is None:
         return ""
     if isinstance(value, str):
@@ -63,6 +65,7 @@ def to_text(value: Any) -> str:
 
 
 def to_messages(turns: Any) -> list[Message]:
+    """Convert a list of turns, in OpenAI's or ShareGPT's format, to messages."""
     turns = [turns] if isinstance(turns := unpacked(turns), dict) else turns
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise Broken("no_layout", "the turns are not a list of objects")
@@ -119,7 +122,7 @@ def _are_parts(content: Any) -> bool:
 
 
 def _function(value: Any) -> dict[str, Any]:
-    """A tool's description or a call, with or without OpenAI's wrapping."""
+    """Return the function object of a tool definition or call, without OpenAI's wrapper."""
     if isinstance(value := unpacked(value), dict):
         value = value.get("function") or value
     if not isinstance(value, dict) or not isinstance(value.get("name"), str) or not value["name"]:

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from reprolm.core import files
 from reprolm.data.chat import judge, packing
 from reprolm.data.chat.targets import Example
-from reprolm.data.filter.parts import Shelf
+from reprolm.data.filter.parts import PartOutputs
 
 SPLITS = ("train", "val")
 OPEN, CLOSE = "⟦⟧"
@@ -25,14 +25,17 @@ _KEPT = pa.schema({"id": pa.string(), "split": pa.string(), "row": pa.int64(), "
 
 @dataclass(frozen=True)
 class Write:
+    """The task of packing one scanned part."""
+
     scan: judge.Scan
-    shelf: Shelf
+    outputs: PartOutputs
     verdicts: np.ndarray
 
 
 def write(task: Write, out: Path) -> dict[str, Any]:
+    """Write a part's rows and its lists of kept and dropped records, and return its counts."""
     part, length = task.scan.part, task.scan.length * (1 + task.scan.pairs)
-    folder, verdicts = task.shelf.folder / part.name, task.verdicts
+    folder, verdicts = task.outputs.folder / part.name, task.verdicts
     records, examples = judge.read_records(folder), list(judge.read_examples(folder))
     kept = verdicts["original"] == records["number"]
     counts = Counter(read=part.end - part.first, kept=int(kept.sum()))
@@ -55,11 +58,11 @@ def write(task: Write, out: Path) -> dict[str, Any]:
         counts["supervised_tokens"] += sum(int(one.marks.sum()) for item in items for one in item)
 
     if homes:
-        _save_kept(out / "kept.parquet", sorted(homes), records, task.shelf)
-    originals = task.shelf.ids(verdicts["original"][~kept])
+        _save_kept(out / "kept.parquet", sorted(homes), records, task.outputs)
+    originals = task.outputs.ids(verdicts["original"][~kept])
     copies = zip(records["number"][~kept].tolist(), originals, strict=True)
     drops = judge.read_dropped(folder) + [(n, "duplicate", f"it repeats {o}") for n, o in copies]
-    firsts = _save_dropped(out / "dropped.jsonl", sorted(drops), task.shelf)
+    firsts = _save_dropped(out / "dropped.jsonl", sorted(drops), task.outputs)
     shown = {int(records["number"][place]): examples[place] for place in np.flatnonzero(kept)}
     return {
         "counts": counts,
@@ -82,18 +85,20 @@ def _save_rows(path: Path, items: list[list[Example]], length: int) -> list[list
 
 
 def _save_kept(
-    path: Path, homes: list[tuple[int, str, int]], records: np.ndarray, shelf: Shelf
+    path: Path, homes: list[tuple[int, str, int]], records: np.ndarray, outputs: PartOutputs
 ) -> None:
     places, splits, rows = map(list, zip(*homes, strict=True))
-    columns = [shelf.ids(records["number"][places]), splits, rows, records["cut"][places]]
+    columns = [outputs.ids(records["number"][places]), splits, rows, records["cut"][places]]
     pq.write_table(pa.table(columns, schema=_KEPT), path, compression="zstd")
 
 
-def _save_dropped(path: Path, drops: list[tuple[int, str, str]], shelf: Shelf) -> dict[str, str]:
+def _save_dropped(
+    path: Path, drops: list[tuple[int, str, str]], outputs: PartOutputs
+) -> dict[str, str]:
     """Returns the first case of each reason."""
     firsts: dict[str, str] = {}
     if drops:
-        names = shelf.ids(np.array([number for number, _, _ in drops], np.int64))
+        names = outputs.ids(np.array([number for number, _, _ in drops], np.int64))
         with path.open("w", encoding="utf-8") as file:
             for name, (_, reason, detail) in zip(names, drops, strict=True):
                 row = {"id": name, "reason": reason, "detail": _printable(detail)}
@@ -108,13 +113,13 @@ def _printable(detail: str) -> str:
 
 
 def _show(kept: dict[int, list[Example]], task: Write) -> str:
-    """The first two records and the one with the most replies, decoded from what is trained on."""
+    """Decode a few records for people to read: the first two, and the one with the most replies."""
     if not kept:
         return ""
     tokenizer = Tokenizer.from_file(str(task.scan.tokenizer / "tokenizer.json"))
     fullest = max(kept, key=lambda number: sum(map(judge.count_replies, kept[number])))
     numbers, text = sorted({*list(kept)[:2], fullest}), ""
-    for number, name in zip(numbers, task.shelf.ids(np.array(numbers)), strict=True):
+    for number, name in zip(numbers, task.outputs.ids(np.array(numbers)), strict=True):
         for place, example in enumerate(kept[number]):
             side = (" (chosen)", " (rejected)")[place] if task.scan.pairs else ""
             text += f"--- {name}{side}\n{marked(example, tokenizer)}\n\n"
@@ -122,6 +127,7 @@ def _show(kept: dict[int, list[Example]], task: Write) -> str:
 
 
 def marked(example: Example, tokenizer: Tokenizer) -> str:
+    """Decode an example, with brackets around the text that the model learns."""
     text, count, seen = "", 0, 0
     for learnt, run in groupby(example.marks):
         # From the start each time, as some decoders drop a leading space.

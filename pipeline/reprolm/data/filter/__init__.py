@@ -1,0 +1,1 @@
+"""Cleaning the corpus: quality rules, protected text, deduplication and the validation split."""

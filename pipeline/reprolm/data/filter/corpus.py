@@ -8,7 +8,7 @@ from typing import Any
 from reprolm.core import files
 from reprolm.core.errors import UserError, say, warn
 from reprolm.data.filter.duplicates import Duplicates
-from reprolm.data.filter.parts import Part, Shelf, list_parts, source_checksums
+from reprolm.data.filter.parts import Part, PartOutputs, list_parts, source_checksums
 from reprolm.data.filter.protected import GRAM, build_index
 from reprolm.data.filter.removal import find_listed
 from reprolm.data.filter.rules import Reason
@@ -34,8 +34,8 @@ def filter_corpus(
 ) -> dict[str, Any]:
     """Filter the raw source folders, of which the earlier wins a duplicate. Returns the metrics."""
     work, parts = work.absolute(), list_parts(corpus)
-    shelf, index = Shelf(work / "scan"), work / "protected"
-    shelf.index(parts)
+    outputs, index = PartOutputs(work / "scan"), work / "protected"
+    outputs.index(parts)
     if parts:
         warm_up()
 
@@ -43,20 +43,20 @@ def filter_corpus(
     covered = build_index(list_parts(protected), settings, executor, index)
     guarded = index if covered["ngrams"] else None
     scans = {part.name: Scan(part, settings, guarded, removed) for part in parts}
-    scanned = executor.run(scan, scans, shelf.folder)
+    scanned = executor.run(scan, scans, outputs.folder)
     contents, bands = (
-        runs_in(shelf.folder, {name: result[kind] for name, result in scanned.items()})
+        runs_in(outputs.folder, {name: result[kind] for name, result in scanned.items()})
         for kind in ("contents", "bands")
     )
 
-    duplicates = Duplicates(parts, shelf, executor, work)
+    duplicates = Duplicates(parts, outputs, executor, work)
     duplicates.find_exact(contents)
     search = duplicates.find_near(bands, settings.similarity) if settings.similarity else {}
     duplicates.write_verdicts(work / "verdicts")
 
     val_below = int(settings.val_share * 2**64)
     writes = {
-        part.name: Write(part, settings, work / "verdicts", shelf, index, val_below)
+        part.name: Write(part, settings, work / "verdicts", outputs, index, val_below)
         for part in parts
     }
     results = _write(writes, executor, work / "write")
@@ -82,7 +82,7 @@ def _write(tasks: dict[str, Write], executor: Executor, folder: Path) -> Results
 
 
 def _fill_empty_split(tasks: dict[str, Write], results: Results) -> dict[str, Write]:
-    """The part to write again, when the hashes of a small corpus all fell on one side.
+    """Return the task to run again if a small corpus left one split empty.
 
     The document that moves is the one that a slightly different `val_share` would move first.
     """
@@ -115,6 +115,7 @@ def _tally(results: list[dict[str, Any]]) -> dict[str, Any]:
 def _publish(
     parts: list[Part], results: Results, clean: Path, dropped: Path, raw: dict[str, str]
 ) -> None:
+    """Link the written parts into `clean` and `dropped`, and write both manifests."""
     checksums: dict[Path, dict[str, str]] = {clean: {}, dropped: {}}
     for folder in checksums:
         files.fresh_folder(folder)
@@ -136,7 +137,7 @@ def _publish(
 
 
 def _report_quoted(protected: list[Path], results: Results) -> None:
-    """A passage that is protected to remove it may have matched nothing."""
+    """Say how many texts of each protected source matched, so that a miss does not go unseen."""
     quoted = {name for result in results.values() for name in result["quoted"]}
     found = Counter(name.partition("/")[0] for name in quoted)
     for folder in protected:

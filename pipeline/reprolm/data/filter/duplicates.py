@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from reprolm.core import files
 from reprolm.data.filter import minhash, shuffle
-from reprolm.data.filter.parts import Part, Shelf
+from reprolm.data.filter.parts import Part, PartOutputs
 from reprolm.data.filter.rules import Reason
 from reprolm.data.filter.scan import WordReader, read_verdicts
 from reprolm.data.filter.shuffle import RunWriter, Span
@@ -42,28 +42,32 @@ class _Proposal:
 class _Comparison:
     pairs: Span
     known: Path | None
-    shelf: Shelf
+    outputs: PartOutputs
     similarity: float
     first_only: bool
 
 
 class Duplicates:
-    """The driver's part. It holds one byte a document, and one part's records at a time."""
+    """Coordinates the workers' search. Holds a byte for each document, and one part's records."""
 
-    def __init__(self, parts: list[Part], shelf: Shelf, executor: Executor, work: Path) -> None:
-        self._parts, self._shelf, self._executor, self._work = parts, shelf, executor, work
+    def __init__(
+        self, parts: list[Part], outputs: PartOutputs, executor: Executor, work: Path
+    ) -> None:
+        self._parts, self._outputs, self._executor, self._work = parts, outputs, executor, work
         self._stays = np.zeros(parts[-1].end if parts else 0, bool)
         self._copies: list[Span] = []
         self._measured: dict[str, Path] = {}
         self._similarity = 1.0
 
     def find_exact(self, contents: dict[Path, int]) -> None:
+        """Find documents with equal hashes. `contents` has the size of each run of hashes."""
         folder = self._work / "exact"
         spans = shuffle.shuffle(contents, shuffle.ALL_KEYS, self._executor, folder / "contents")
         found = self._executor.run(_copies, _numbered(spans), folder / "copies")
         self._copies = self._by_document(folder / "copies", found)
 
     def find_near(self, bands: dict[Path, int], similarity: float) -> dict[str, Any]:
+        """Compare documents that share a MinHash band, until a round finds no new similar pair."""
         self._similarity = similarity
         spans = self._buckets(bands, self._work / "bands")
         compared = 0
@@ -85,15 +89,16 @@ class Duplicates:
         }
 
     def write_verdicts(self, path: Path) -> None:
-        """One for each document of the corpus."""
+        """Write a `VERDICT` for each document of the corpus."""
         with files.atomic(path) as partial, partial.open("wb") as file:
             for verdicts in self._decide():
                 file.write(verdicts.tobytes())
 
     def _decide(self) -> Iterator[NDArray[np.void]]:
+        """Yield each part's verdicts, from the duplicates that have been found so far."""
         stays = self._stays
         for part in self._parts:
-            verdicts = read_verdicts(self._shelf, part)
+            verdicts = read_verdicts(self._outputs, part)
             copies, originals = shuffle.within(self._copies, part.first, part.end).read()
             rows = copies.astype(np.int64) - part.first
             verdicts["reason"][rows], verdicts["score"][rows] = Reason.exact_duplicate, 1
@@ -109,7 +114,7 @@ class Duplicates:
             yield verdicts
 
     def _buckets(self, bands: dict[Path, int], folder: Path) -> list[Span]:
-        """Only the keys that documents share: most are alone, and each round reads these again."""
+        """Sort the band keys, and keep those of several documents, as each round rereads them."""
         spans = _numbered(shuffle.shuffle(bands, shuffle.ALL_KEYS, self._executor, folder))
         results = self._executor.run(_shared, spans, folder / "shared")
         return [
@@ -119,6 +124,7 @@ class Duplicates:
         ]
 
     def _propose(self, spans: list[Span], neighbours: int, folder: Path) -> tuple[list[Span], int]:
+        """Return candidate pairs of kept documents, and the number of overfull buckets."""
         with files.atomic(folder / "stays") as partial, partial.open("wb") as file:
             for verdicts in self._decide():
                 file.write((verdicts["reason"] == Reason.kept).data)
@@ -131,7 +137,7 @@ class Duplicates:
     def _compare(self, pairs: list[Span], first_only: bool, folder: Path) -> list[dict[str, int]]:
         tasks = {
             part.name: _Comparison(
-                span, self._measured.get(part.name), self._shelf, self._similarity, first_only
+                span, self._measured.get(part.name), self._outputs, self._similarity, first_only
             )
             for part in self._parts
             if (span := shuffle.within(pairs, part.first, part.end)).runs
@@ -152,6 +158,7 @@ def _numbered(tasks: list[Any]) -> dict[str, Any]:
 
 
 def _copies(contents: Span, out: Path) -> dict[str, int]:
+    """Write (document, first document with the same hash) for each exact duplicate."""
     upper, lower, documents = contents.read()
     order = np.lexsort((lower, upper))
     upper, lower, documents = upper[order], lower[order], documents[order]
@@ -163,6 +170,7 @@ def _copies(contents: Span, out: Path) -> dict[str, int]:
 
 
 def _shared(bands: Span, out: Path) -> dict[str, int]:
+    """Write the records whose band key occurs more than once."""
     records = bands.read()
     first = shuffle.group_starts(records[0])
     runs = RunWriter(out, "buckets")
@@ -171,6 +179,7 @@ def _shared(bands: Span, out: Path) -> dict[str, int]:
 
 
 def _candidates(task: _Proposal, out: Path) -> dict[str, Any]:
+    """Pair each kept document with its bucket's first, and with its nearest predecessors there."""
     records = task.bands.read()
     keys, documents = records[:, np.memmap(task.stays, bool, "r")[records[1]]]
     ranks = np.arange(len(keys)) - shuffle.group_heads(keys)
@@ -184,8 +193,9 @@ def _candidates(task: _Proposal, out: Path) -> dict[str, Any]:
 
 
 def _measure(task: _Comparison, out: Path) -> dict[str, int]:
+    """Compute the exact Jaccard similarity of each candidate pair that has none yet."""
     known = np.load(task.known) if task.known else np.empty(0, _MEASURED)
-    reader = WordReader(task.shelf)
+    reader = WordReader(task.outputs)
 
     def measurements() -> Iterator[tuple[int, int, float]]:
         for later, pairs in groupby(_new_pairs(task.pairs.read(), known), itemgetter(0)):
@@ -206,7 +216,7 @@ def _measure(task: _Comparison, out: Path) -> dict[str, int]:
 
 
 def _new_pairs(pairs: shuffle.Records, known: NDArray[np.void]) -> Iterator[tuple[int, int]]:
-    """In order, and once each, however many bands proposed them."""
+    """Yield the pairs that are not in `known`, sorted and without repeats."""
     later = np.concatenate([known["later"], pairs[0].view(np.int64)])
     earlier = np.concatenate([known["earlier"], pairs[1].view(np.int64)])
     order = np.lexsort((earlier, later))

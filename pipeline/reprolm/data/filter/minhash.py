@@ -1,4 +1,4 @@
-"""MinHash finds the documents that may be alike; exact Jaccard similarity says whether they are."""
+"""MinHash to find candidate near duplicates, and exact Jaccard similarity to confirm them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ def sketch(words: Words) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
 
 
 def band_rows(similarity: float) -> int:
-    """The widest bands, so the fewest false candidates, that still find the true ones."""
+    """Return the most rows a band can have while pairs at `similarity` are still found."""
     widths = range(1, HASHES + 1)
     return max(rows for rows in widths if (1 - similarity**rows) ** (HASHES // rows) <= 1 - _FOUND)
 

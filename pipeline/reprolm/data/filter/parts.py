@@ -18,6 +18,8 @@ _BATCH_ROWS = 16384
 
 @dataclass(frozen=True)
 class Part:
+    """One Parquet file of a raw source. It holds the documents numbered `first` up to `end`."""
+
     name: str
     source: str
     path: Path
@@ -25,7 +27,7 @@ class Part:
     end: int
 
     def batches(self, *columns: str) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """A row group or less at a time, with the number of its first document."""
+        """Yield (first document's number, batch), reading one row group at a time."""
         first = self.first
         try:
             with pq.ParquetFile(self.path) as file:
@@ -56,7 +58,7 @@ def list_parts(sources: list[Path]) -> list[Part]:
 
 
 def source_checksums(sources: list[Path]) -> dict[str, str]:
-    """Recorded beside the verdicts, which name documents by ids that an edit can shift."""
+    """Return a checksum of each raw source, which ties recorded ids to the data that they name."""
     return {folder.name: files.digest(files.read_manifest(folder)["files"]) for folder in sources}
 
 
@@ -67,12 +69,16 @@ def _damaged(path: Path, error: Exception) -> UserError:
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """What a step wrote for each part, found by document number. Small enough for every task."""
+class PartOutputs:
+    """A folder with a subfolder of outputs for each part, searchable by document number.
+
+    It holds only a path, so that it is cheap to send with every task.
+    """
 
     folder: Path
 
     def index(self, parts: list[Part]) -> None:
+        """Record the number of each part's first document. Call this before any lookup."""
         with files.atomic(self.folder / "firsts") as partial:
             np.array([part.first for part in parts], np.int64).tofile(partial)
 
@@ -80,6 +86,7 @@ class Shelf:
         return np.fromfile(self.folder / "firsts", np.int64)
 
     def ids(self, documents: NDArray[np.int64]) -> list[str]:
+        """Return the ids of the documents with these numbers."""
         firsts, found = self.firsts(), np.empty(len(documents), object)
         parts = np.searchsorted(firsts, documents, "right") - 1
         order = np.argsort(parts)
@@ -93,7 +100,7 @@ class Shelf:
 
 
 def write_ids(out: Path, ids: list[pa.Array]) -> None:
-    """For `Shelf.ids`. Unlike Parquet, this format can be read a row at a time."""
+    """Write a part's ids for `PartOutputs.ids`, as Arrow, which can be read a row at a time."""
     table = pa.table({"id": pa.chunked_array(ids, ids[0].type if ids else pa.string())})
     with pa.ipc.new_file(str(out / "ids"), table.schema) as writer:
         writer.write_table(table)

@@ -13,7 +13,7 @@ from reprolm.core import files
 from reprolm.data.field_break import FIELD_BREAK
 from reprolm.data.filter import shuffle
 from reprolm.data.filter.compiled import kernels
-from reprolm.data.filter.parts import Part, Shelf, write_ids
+from reprolm.data.filter.parts import Part, PartOutputs, write_ids
 from reprolm.data.filter.rules import masked
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.data.filter.words import THIRDS, Words, split_words
@@ -30,10 +30,12 @@ def build_index(
     parts: list[Part], settings: FilterSettings, executor: Executor, folder: Path
 ) -> dict[str, int]:
     """Write the files that `Index` maps, and return what they cover."""
-    shelf = Shelf(folder / "protected")
-    shelf.index(parts)
-    results = executor.run(_hash, {part.name: (part, settings) for part in parts}, shelf.folder)
-    runs = shuffle.runs_in(shelf.folder, {name: result["runs"] for name, result in results.items()})
+    outputs = PartOutputs(folder / "protected")
+    outputs.index(parts)
+    results = executor.run(_hash, {part.name: (part, settings) for part in parts}, outputs.folder)
+    runs = shuffle.runs_in(
+        outputs.folder, {name: result["runs"] for name, result in results.items()}
+    )
     spans = shuffle.shuffle(runs, shuffle.ALL_KEYS, executor, folder)
     if not (folder / "index").exists():
         with files.atomic(folder / "index") as partial:
@@ -46,11 +48,12 @@ def build_index(
 
 
 def protected_ids(folder: Path, documents: NDArray[np.int64]) -> list[str]:
-    return Shelf(folder / "protected").ids(documents)
+    """Return the ids of protected documents, given their numbers in the index at `folder`."""
+    return PartOutputs(folder / "protected").ids(documents)
 
 
 class Index:
-    """The sorted n-grams, mapped so that a machine's workers share one copy."""
+    """The sorted n-grams of all protected text, memory-mapped so that workers share one copy."""
 
     def __init__(self, folder: Path) -> None:
         self._grams, self._owners = (
@@ -60,7 +63,7 @@ class Index:
         self._sieve = np.asarray(np.memmap(folder / "index" / "sieve", np.uint8, "r"))
 
     def matches(self, words: Words, quote_words: int) -> Iterator[tuple[int, int, float]]:
-        """Each document that must go, the protected one that it quotes, and how many words."""
+        """Yield (document, protected document, words quoted) for each document to drop."""
         grams = _grams(words)
         places = np.concatenate([np.empty(0, np.int64), *self._hits(grams)])
         documents = np.searchsorted(words.starts, places, "right") - 1
@@ -72,6 +75,7 @@ class Index:
                 yield document, *found
 
     def _hits(self, grams: NDArray[np.uint64]) -> Iterator[NDArray[np.int64]]:
+        """Yield the positions of the n-grams that are in the index."""
         for start in range(0, len(grams), 1 << 16):
             chunk = grams[start : start + (1 << 16)]
             places, bits = _sieve_bits(chunk, len(self._sieve))
@@ -82,6 +86,7 @@ class Index:
     def _judge(
         self, words: NDArray[np.uint32], hits: NDArray, slots: NDArray, quote_words: int
     ) -> tuple[int, float] | None:
+        """Return (protected document, words quoted) if a document's hits amount to a quotation."""
         lengths = np.concatenate([[0], np.cumsum(words & THIRDS, dtype=np.int64)])
 
         def covered(starts: NDArray) -> int:
@@ -162,6 +167,7 @@ def _write_index(spans: list[shuffle.Span], count: int, out: Path) -> None:
 
 
 def _sieve_bits(grams: NDArray[np.uint64], size: int) -> tuple[NDArray, NDArray]:
+    """Return each n-gram's byte and two bits in the sieve, which is a blocked Bloom filter."""
     low, one = grams.astype(np.uint8), np.uint8(1)
     places = (grams >> np.uint64(8)).view(np.int64) // ((1 << 56) // size + 1)
     return places, one << (low >> 1 & 7) | one << (low >> 4 & 7)

@@ -30,14 +30,14 @@ _SHOWN = 10
 
 
 def checksum(text: str) -> str:
-    """Names a document by its raw text, so it holds when the lines of its file move."""
+    """Return a name for a document's raw text, which unlike its id survives edits to its file."""
     return f"xxh3:{xxhash.xxh3_128_hexdigest(text.encode())[:16]}"
 
 
 def find_listed(
     parts: list[Part], settings: FilterSettings, executor: Executor, folder: Path, trial: bool
 ) -> Path | None:
-    """Write the file that `Removed` reads. None stands for nothing to remove."""
+    """Save the listed documents for `Removed`. Returns the file, or None if there are none."""
     if not settings.remove:
         return None
     results = executor.run(_find, {part.name: (part, settings) for part in parts}, folder)
@@ -76,6 +76,8 @@ def _find(task: tuple[Part, FilterSettings], out: Path) -> list[str]:
 
 
 class Removed:
+    """Finds exact and near copies of the documents that `filter.remove` lists."""
+
     def __init__(self, listed: Path, similarity: float | None) -> None:
         numbers, texts = zip(*files.read_json(listed), strict=True)
         array = pa.array(texts, pa.large_string())
@@ -94,7 +96,7 @@ class Removed:
     def matches(
         self, first: int, hashes: NDArray[np.uint64], words: Words, signatures: NDArray[np.uint32]
     ) -> Iterator[tuple[int, int, float]]:
-        """The rows of a batch that must go, the listed document that each is like, and how much."""
+        """Yield (row, listed document, similarity) for each row of a batch that must be removed."""
         copies = set()
         for row in np.flatnonzero(np.isin(hashes[0], self._hashes[0])).tolist():
             same = self._numbers[(self._hashes == hashes[:, [row]]).all(0)].tolist()

@@ -1,4 +1,4 @@
-"""The rules that judge a document by itself, and the masks."""
+"""The quality and licence rules, which look at one document at a time, and secret masking."""
 
 import re
 from enum import IntEnum
@@ -14,7 +14,7 @@ from reprolm.data.filter.words import Words
 
 
 class Reason(IntEnum):
-    """Why a document goes. The first that applies is the one recorded."""
+    """Why a document was dropped. The first that applies is the one recorded."""
 
     kept = 0
     removed = 1
@@ -48,6 +48,7 @@ _MASKS = {
 
 
 def masked(texts: pa.Array, settings: FilterSettings) -> pa.Array:
+    """Replace the email addresses or keys that `filter.mask` asks for with placeholders."""
     for kind, (pattern, placeholder) in _MASKS.items():
         if kind in settings.mask:
             texts = pc.replace_substring_regex(texts, pattern, placeholder)
@@ -55,7 +56,7 @@ def masked(texts: pa.Array, settings: FilterSettings) -> pa.Array:
 
 
 def allowed(license: str | None, licenses: list[str]) -> bool:
-    """An OR needs one of its licences. Any other list needs all, which never admits too much."""
+    """Return whether `licenses` admits this one. "A OR B" needs either; other lists need all."""
     known = {name.strip().casefold() for name in licenses}
     text = (license or "").strip().casefold() or UNKNOWN_LICENSE
     names = re.split(" and | or |[,;]", text)
@@ -70,7 +71,7 @@ def judge(
     distinct_shingles: NDArray[np.int64],
     settings: FilterSettings,
 ) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
-    """Each document's reason, and the figure that broke the rule."""
+    """Return each document's `Reason`, and the measured value that broke the rule."""
     unlicensed, chars = np.zeros(len(texts), bool), np.zeros(len(texts))
     if settings.licenses:
         names = licenses.to_pylist()

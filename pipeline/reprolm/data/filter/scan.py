@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reprolm.data.filter import minhash, rules
-from reprolm.data.filter.parts import Part, Shelf, write_ids
+from reprolm.data.filter.parts import Part, PartOutputs, write_ids
 from reprolm.data.filter.protected import Index
 from reprolm.data.filter.removal import Removed
 from reprolm.data.filter.rules import Reason
@@ -25,6 +25,8 @@ _OPEN_FILES = 256
 
 @dataclass(frozen=True)
 class Scan:
+    """The task of scanning one part. `protected` and `removed` are None when nothing is listed."""
+
     part: Part
     settings: FilterSettings
     protected: Path | None
@@ -32,6 +34,7 @@ class Scan:
 
 
 def scan(task: Scan, out: Path) -> dict[str, Any]:
+    """Write a part's verdicts, word hashes and ids, and sorted runs of its hashes and band keys."""
     settings = task.settings
     index = Index(task.protected) if task.protected else None
     removed = Removed(task.removed, settings.similarity) if task.removed else None
@@ -75,15 +78,15 @@ def scan(task: Scan, out: Path) -> dict[str, Any]:
     return {"contents": contents.finish(), "bands": bands.finish()}
 
 
-def read_verdicts(shelf: Shelf, part: Part) -> NDArray[np.void]:
-    return np.fromfile(shelf.folder / part.name / "verdicts", VERDICT)
+def read_verdicts(outputs: PartOutputs, part: Part) -> NDArray[np.void]:
+    return np.fromfile(outputs.folder / part.name / "verdicts", VERDICT)
 
 
 class WordReader:
-    """Any scanned document's words. It reads rather than maps, so memory stays level."""
+    """Reads any scanned document's word hashes. A memory map would grow with the corpus."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._folder, self._firsts = shelf.folder, shelf.firsts().tolist()
+    def __init__(self, outputs: PartOutputs) -> None:
+        self._folder, self._firsts = outputs.folder, outputs.firsts().tolist()
         self._open: dict[tuple[int, str], BinaryIO] = {}
 
     def read(self, document: int) -> NDArray[np.uint32]:

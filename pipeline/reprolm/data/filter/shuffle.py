@@ -1,7 +1,7 @@
-"""Sorting more records than one process can hold.
+"""An external merge sort, for more records than one process can hold.
 
-Records are the columns of a uint64 array, whose first row is their key. A run is a file of
-records in order of key. Records with equal keys keep the order in which they came.
+Records are the columns of a uint64 array, whose first row is their key. A run is a file of records
+in order of key. Records with equal keys keep the order in which they came.
 """
 
 from bisect import bisect_left, bisect_right
@@ -65,7 +65,7 @@ class RunWriter:
 
 
 def runs_in(folder: Path, results: dict[str, dict[str, int]]) -> dict[Path, int]:
-    """The runs of all the tasks of one step, from what their writers returned."""
+    """Return the size of every run by its path, given each task's `RunWriter.finish` result."""
     return {
         folder / task / name: size for task, runs in results.items() for name, size in runs.items()
     }
@@ -92,6 +92,7 @@ def shuffle(runs: dict[Path, int], keys: int, executor: Executor, folder: Path) 
 
 
 def within(spans: list[Span], low: int, high: int) -> Span:
+    """Return the keys in [low, high) as one span, given the consecutive spans of `shuffle`."""
     start = bisect_right(spans, low, key=lambda span: span.high)
     end = bisect_left(spans, high, key=lambda span: span.low) if high > low else start
     return Span(tuple(run for span in spans[start:end] for run in span.runs), low, high)
@@ -110,6 +111,7 @@ def group_heads(keys: NDArray) -> NDArray[np.int64]:
 
 
 def _divide(cell: dict[Path, int], low: int, high: int) -> Iterator[Span]:
+    """Split a key range into merge tasks of at most FAN_IN runs and about RUN_RECORDS records."""
     runs = list(cell)
     groups = [tuple(runs[at : at + FAN_IN]) for at in range(0, len(runs), FAN_IN)]
     largest = max(sum(cell[run] for run in group) for group in groups)

@@ -1,4 +1,4 @@
-"""One spelling for letters that Unicode can write in several ways, as text from PDFs does.
+"""Unicode normalisation of ligatures, separate accents and the like, which PDFs are full of.
 
 It is NFKC for letters, marks and digits alone. For symbols, NFKC would join a ™ to its word.
 """
@@ -22,7 +22,7 @@ def is_letter(character: str) -> bool:
 
 @cache
 def variants() -> str:
-    """A class, for `re` and for RE2, of the characters without which a text stays as it is."""
+    """Return a regex class, valid in `re` and RE2, of the characters that may need normalising."""
     points = {ord(_SOFT_HYPHEN), *chain(*_JOINING)}
     for character in filter(unicodedata.decomposition, map(chr, range(0x10000))):
         if not is_letter(character):
@@ -37,7 +37,7 @@ def variants() -> str:
 
 
 def changes(text: str) -> Iterator[tuple[int, int, str]]:
-    """The start, the end and the usual spelling of each stretch that has another."""
+    """Yield (start, end, normalised text) for each stretch that normalising changes."""
     if text.isascii():
         return
     for match in re.finditer(f"{variants()}+", text):
@@ -49,6 +49,7 @@ def changes(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def respelt(text: str) -> str:
+    """Return the text with its letters normalised."""
     pieces, done = [], 0
     for start, end, usual in changes(text):
         pieces += [text[done:start], usual]

@@ -1,4 +1,4 @@
-"""Text as a row of word hashes, blind to case, ligatures, punctuation and line breaks."""
+"""Splitting text into word hashes that ignore case, ligatures, punctuation and line breaks."""
 
 import unicodedata
 from dataclasses import dataclass
@@ -56,6 +56,7 @@ def content_hashes(texts: pa.Array) -> NDArray[np.uint64]:
 
 
 def split_words(texts: pa.Array) -> Words:
+    """Hash the words of a batch of documents, and count each document's symbols."""
     data, offsets = utf8(_respelt(texts))
     # A word takes two bytes or more, but for a document's last.
     hashes = np.empty((offsets[-1] - offsets[0]) // 2 + len(texts) + 2, np.uint32)
@@ -80,10 +81,11 @@ def warm_up() -> None:
 
 @cache
 def alphabet() -> NDArray[np.uint32]:
-    """A code for each character, with 0 for the invisible ones.
+    """Return the table, indexed by code point, that the word-splitting kernel reads.
 
-    From the lowest bit: is a letter, is a symbol, is a space; two bits for the thirds of one that
-    stands alone; then the character, folded. The last code serves all later characters.
+    From an entry's lowest bit: is a letter, is a symbol, is a space; two bits with the length, in
+    thirds of a word, of a character that is a word by itself; then the case-folded character. An
+    invisible character's entry is 0. The last entry serves all higher code points.
     """
     codes = np.full(0x40001, _SYMBOL, np.uint32)
     for start, end in _HAN:

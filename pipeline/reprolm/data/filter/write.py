@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from reprolm.core import files
 from reprolm.data.filter import rules
-from reprolm.data.filter.parts import Part, Shelf
+from reprolm.data.filter.parts import Part, PartOutputs
 from reprolm.data.filter.protected import protected_ids
 from reprolm.data.filter.rules import Reason
 from reprolm.data.filter.scan import VERDICT
@@ -29,16 +29,19 @@ _DROPPED = pa.schema(
 
 @dataclass(frozen=True)
 class Write:
+    """The task of writing one part."""
+
     part: Part
     settings: FilterSettings
     verdicts: Path
-    shelf: Shelf
+    outputs: PartOutputs
     protected: Path
     val_below: int
     """A document with no split of its own is for validation when its hash is less."""
 
 
 def write(task: Write, out: Path) -> dict[str, Any]:
+    """Write a part's training, validation and dropped rows as Parquet, and return its counts."""
     part, verdicts = task.part, _final_verdicts(task)
     matches = _match_ids(task, verdicts)
     figures = dict.fromkeys(("train", "val", "train_bytes", "val_bytes", "masked"), 0)
@@ -116,7 +119,7 @@ def _match_ids(task: Write, verdicts: NDArray[np.void]) -> NDArray[np.object_]:
     matches = np.full(len(verdicts), None, object)
     reasons = [Reason.removed, Reason.exact_duplicate, Reason.near_duplicate]
     repeats = np.isin(verdicts["reason"], reasons)
-    matches[repeats] = task.shelf.ids(verdicts["match"][repeats])
+    matches[repeats] = task.outputs.ids(verdicts["match"][repeats])
     if (quotes := verdicts["reason"] == Reason.protected).any():
         matches[quotes] = protected_ids(task.protected, verdicts["match"][quotes])
     return matches

@@ -1,0 +1,1 @@
+"""Reading token shards and packed chats as fixed-length rows, for training and evaluation."""

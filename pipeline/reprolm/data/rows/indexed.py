@@ -21,6 +21,8 @@ _REMEDY = "Fetch or write the pair again."
 
 @dataclass(frozen=True)
 class Index:
+    """The contents of an `.idx` file."""
+
     dtype: np.dtype
     lengths: np.ndarray
     """Tokens in each sequence."""
@@ -41,6 +43,7 @@ class Index:
 
 
 def pair(prefix: Path) -> tuple[Path, Path]:
+    """Return the `.bin` and `.idx` paths of a prefix."""
     # Not with_suffix: a prefix may hold dots.
     return Path(f"{prefix}.bin"), Path(f"{prefix}.idx")
 
@@ -53,7 +56,7 @@ def dtype_for(vocab_size: int) -> np.dtype:
 def write_index(
     prefix: Path, dtype: np.dtype, lengths: np.ndarray, boundaries: np.ndarray | None = None
 ) -> None:
-    """Without `boundaries`, each sequence is a document."""
+    """Write the `.idx` for sequences of these lengths. Without `boundaries`, each is a document."""
     if boundaries is None:
         boundaries = np.arange(len(lengths) + 1)
     sizes = lengths.astype("<i8") * dtype.itemsize

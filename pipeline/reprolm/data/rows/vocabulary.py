@@ -44,7 +44,7 @@ def _sentencepiece_bytes(token: str) -> int:
 
 
 def special_names(folder: Path) -> dict[str, str]:
-    """`eos_token` and its like, as a chat template sees them."""
+    """Return the special tokens by role, such as {"eos_token": "</s>"}."""
     config = files.read_json(folder / "tokenizer_config.json")
     return {
         key: value["content"] if isinstance(value, dict) else value
@@ -59,6 +59,7 @@ def copy_tokenizer(source: Path, target: Path, template: bool) -> None:
 
 
 def optional_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object, or return an empty one if the file does not exist."""
     value = files.read_json(path) if path.is_file() else {}
     if not isinstance(value, dict):
         raise UserError(f"{path} must hold a JSON object. Fetch or save the tokenizer again.")

@@ -1,0 +1,1 @@
+"""Listing, downloading and parsing a source's files into Parquet."""

@@ -26,6 +26,8 @@ _HOPELESS = 1000
 
 @dataclass(frozen=True)
 class Batch:
+    """The files of one source that one worker converts."""
+
     name: str
     role: str
     source: SourceSettings
@@ -37,15 +39,17 @@ class Batch:
 
     @property
     def key(self) -> str:
-        """Names the finished work, so that it is never taken for another batch's."""
+        """A checksum of the files and settings, which names the folder of the finished batch."""
         settings = self.source.model_dump(exclude={"max_bad_share"})  # It changes no row.
         return files.digest([settings, self.limit, *map(vars, self.files)])[:24]
 
     def copy_of(self, file: File) -> Path:
+        """Return the path that a remote file is downloaded to."""
         return self.spool / files.digest(vars(file))[:24]
 
 
 def convert(batch: Batch, out: Path) -> dict[str, Any]:
+    """Parse the files into Parquet parts. Returns the counts, and checksums of parts and files."""
     chat = batch.role in CHAT_ROLES
     writer = PartWriter(out, ["id", "record"] if chat else ["id", "text", "license", "split"])
     reader, origins = _Reader(batch, out), {}

@@ -1,4 +1,4 @@
-"""From a record as the source has it to a row as the pipeline stores it."""
+"""Selecting records and their columns, to make the rows that the pipeline stores."""
 
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
@@ -24,7 +24,7 @@ _ABSENT: Any = object()
 
 
 class Skipped(NamedTuple):
-    """A sound record that is not wanted."""
+    """A valid record that the source's settings leave out, or that has no text."""
 
     reason: str
 
@@ -44,7 +44,7 @@ def wanted_columns(source: SourceSettings, role: str) -> set[str]:
 
 
 def screen(record: Record, source: SourceSettings) -> Skipped | Bad | None:
-    """Apply `where` and `exclude`. A column that is absent is a fault, or a typo would pass."""
+    """Apply `where` and `exclude`; None means keep. An absent column is `Bad`, to catch typos."""
     for conditions, must_match in ((source.where, True), (source.exclude, False)):
         for name, allowed in conditions.items():
             value = _column(record, name)
@@ -57,6 +57,7 @@ def screen(record: Record, source: SourceSettings) -> Skipped | Bad | None:
 
 
 def convert(record: Record, source: SourceSettings, role: str) -> Row | Skipped | Bad:
+    """Return a record's text and licence. A chat record is kept whole, as JSON."""
     if role in CHAT_ROLES:
         return _as_json(record)
     text = _text(record, source, role)
@@ -155,7 +156,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _same(value: Any, wanted: Any) -> bool:
-    """CSV has only text, so 3 equals "3" and "3.0", true equals "TRUE", and null equals ""."""
+    """Compare a cell with a setting. CSV has only text, so 3 equals "3.0", and null equals ""."""
     if isinstance(value, str) == isinstance(wanted, str):
         return value == wanted
     one, other = ("" if item is None else str(item).strip().lower() for item in (value, wanted))
@@ -171,5 +172,5 @@ def no_column(reason: str, name: str, record: Record) -> Bad:
 
 
 def column_names(record: Record) -> list[str]:
-    """Fit for a message, whatever the file holds."""
+    """Return the record's keys, shortened and made safe to print."""
     return [key[:40].encode(errors="replace").decode() for key in list(record)[:40]]

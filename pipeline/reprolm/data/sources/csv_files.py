@@ -20,7 +20,10 @@ _OPEN = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*+\Z')
 
 
 def read(name: str, head: str, text: io.TextIOWrapper, wanted: set[str], framing: bool) -> Records:
-    """`wanted` has lower-case column names; a row that holds one is the header."""
+    """Yield the rows as records. The header is the row that holds a name in `wanted`.
+
+    With `framing`, a first row that looks like prose is also yielded as data.
+    """
     csv.field_size_limit(records.MAX_RECORD)
     delimiter, title_rows, names = _layout(head, wanted)
     quoted = delimiter != "\t" or _quotes_fields(head)
@@ -67,7 +70,7 @@ def _numbered(row: list[str]) -> list[str]:
 
 
 def _record(header: list[str], row: list[str], least: int) -> records.Record | Bad:
-    """A row of under `least` cells ends before any wanted column."""
+    """Return a row as a record. It needs `least` cells to reach the first wanted column."""
     if any(UNDECODABLE in cell for cell in row):
         return records.WRONG_ENCODING
     if any(map(str.strip, row[len(header) :])):
@@ -79,7 +82,7 @@ def _record(header: list[str], row: list[str], least: int) -> records.Record | B
 
 
 def _check_not_several(place: str, row: list[str], width: int) -> None:
-    """Where quotes are plain characters, a speech may open in one row and close in a later one."""
+    """Refuse a multi-line TSV row whose lines could each be a row with plain quote characters."""
     if width > 1 and all(line.count("\t") == width - 1 for line in "\t".join(row).split("\n")):
         raise UserError(
             f"{place}: a quote opens here and closes some lines below, and those lines may be one "
@@ -117,8 +120,11 @@ def _layout(head: str, wanted: set[str]) -> tuple[str, int, list[str]]:
 
 
 def _names_columns(row: list[str], rows: list[list[str]], wanted: set[str], above: int) -> bool:
-    """Whether a row with a cell such as "text" is the header. Under `above` full rows it may be
-    data, as in a column of kinds: then those rows are many, or such words recur in its column."""
+    """Return whether `row`, with `above` full rows over it, is the header.
+
+    It must hold a wanted name, such as "text". It is taken for data if many full rows precede it,
+    or if such names recur in the same column.
+    """
 
     def places(cells: list[str]) -> set[int]:
         return {place for place, cell in enumerate(cells) if cell.strip().lower() in wanted}
@@ -130,7 +136,7 @@ def _names_columns(row: list[str], rows: list[list[str]], wanted: set[str], abov
 
 
 def _quotes_fields(head: str) -> bool:
-    """Spreadsheets quote TSV as they do CSV; most programs write quotes as plain characters."""
+    """Return whether a TSV file quotes fields as CSV does, or has quotes as plain characters."""
     rest = _QUOTED.sub("", head)
     if len(head) > _LONG_HEAD:  # Not the whole file, so it may stop inside a quoted field.
         rest = _OPEN.sub("", rest)

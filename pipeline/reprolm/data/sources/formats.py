@@ -1,4 +1,4 @@
-"""One stream of (place, record) from any file."""
+"""Reading a file of any supported format as a stream of (place, record)."""
 
 import io
 from collections.abc import Iterator
@@ -76,13 +76,13 @@ def _read_plain(
 
 
 def _is_binary(head: str) -> bool:
-    """One stray NUL does not make a text binary."""
+    """Return whether a file starts as a PDF or with many NULs. A stray NUL is allowed."""
     nuls = head.count("\0")
     return head.startswith("%PDF-") or nuls > (0 if UNDECODABLE in head else len(head) / 20)
 
 
 def _looks_like_json_lines(head: str) -> bool:
-    """Shards are often named part-00000, or .txt; as one document they would be silently wrong."""
+    """Detect JSON Lines by content, as shards named part-00000 would be read as one document."""
     whole = [line.strip() for line in head.lstrip().split("\n", 3)[:3]]
     if not whole[0].startswith('{"'):
         return False

@@ -24,6 +24,7 @@ _NO_VALUE = object()
 
 
 def read(name: str, head: str, text: io.TextIOWrapper, wanted: set[str], framing: bool) -> Records:
+    """Yield (line, record). `formats.read` describes `wanted` and `framing`."""
     values = (
         _by_line(text) if _is_json_lines(head) else _Scanner(name, text).values(wanted, framing)
     )
@@ -85,7 +86,7 @@ def _parse(line: str) -> Any:
 
 
 class _Scanner:
-    """Values that span lines, one in memory at a time. After a fault there is no way back in."""
+    """Parses JSON values that span lines, one at a time. A syntax error ends the whole file."""
 
     def __init__(self, name: str, text: io.TextIOWrapper) -> None:
         self._name, self._text = name, text

@@ -22,6 +22,8 @@ _NOTES = re.compile(r"(readme|licen[cs]e)(\.md|\.txt)?|dataset_infos?\.json|_suc
 
 @dataclass(frozen=True)
 class File:
+    """One file of a source, local or remote."""
+
     name: str
     """Relative to the source, so that ids are the same on every machine."""
     location: str
@@ -50,7 +52,7 @@ class Listing(NamedTuple):
 
 
 def format_of(name: str) -> str | None:
-    """json for `A.jsonl.gz`; None for plain text."""
+    """Return the format that a name implies, such as json for `A.jsonl.gz`, or None for text."""
     name = name.lower()
     while name.endswith(PACKED_NAMES):
         name = name.rpartition(".")[0]
@@ -58,7 +60,7 @@ def format_of(name: str) -> str | None:
 
 
 def is_clutter(name: str) -> bool:
-    """What tools leave in folders and archives beside the data."""
+    """Return whether this is a hidden or system file, such as .DS_Store."""
     return any(
         part in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
         or (part.startswith((".", "~$")) and part != "..")
@@ -67,7 +69,7 @@ def is_clutter(name: str) -> bool:
 
 
 def combine(train: list[File], val: list[File], source: SourceSettings, role: str) -> list[File]:
-    """The files to read. One that is in both lists is held out."""
+    """Return the files to read, with their splits. One that is in both lists is for validation."""
     if val:
         held_out = {file.place for file in val}
         train = [replace(file, split="train") for file in train if file.place not in held_out]
@@ -83,7 +85,7 @@ def combine(train: list[File], val: list[File], source: SourceSettings, role: st
 
 
 def matching(key: str, patterns: Iterable[str], everything: list[File]) -> list[File]:
-    """The files that some names, folders or globs stand for. Each must stand for one at least."""
+    """Return the files that match names, folders or globs. Refuses a pattern that matches none."""
     from fsspec.utils import glob_translate
 
     chosen = set()

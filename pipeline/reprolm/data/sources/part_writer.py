@@ -16,7 +16,7 @@ _ROW_BYTES = 64
 
 
 class PartWriter:
-    """Every column is a string, and the second is the content."""
+    """Writes rows of strings to numbered Parquet parts. The second column's size sets the cuts."""
 
     def __init__(self, folder: Path, columns: list[str]) -> None:
         self._folder, self._schema = folder, pa.schema([(name, pa.string()) for name in columns])
@@ -38,7 +38,7 @@ class PartWriter:
         self._in_part += size
 
     def close(self) -> dict[str, str]:
-        """The checksum of each part, in order."""
+        """Finish the last part, and return each part's checksum by file name."""
         self._end_part()
         return {path.name: files.sha256(path) for path in self._paths}
 
@@ -69,7 +69,7 @@ class PartWriter:
 
 
 def _strings(values: tuple[Any, ...]) -> pa.Array:
-    """pa.array would import pandas, which takes longer than all of a small download."""
+    """Build a string array by hand. pa.array imports pandas, which slows a small download."""
     data = [value.encode() if type(value) is str else value or b"" for value in values]
     offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)
     present = np.packbits([value is not None for value in values], bitorder="little")

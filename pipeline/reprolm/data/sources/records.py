@@ -19,6 +19,8 @@ codecs.register_error("reprolm.mark", lambda error: (UNDECODABLE, error.end))
 
 
 class Bad(NamedTuple):
+    """Takes the place of a record that could not be read."""
+
     reason: str
     detail: str = ""
 
@@ -41,7 +43,7 @@ _MARKS = {
 
 
 def decoded(file: io.BufferedReader, encoding: str | None) -> tuple[str, io.TextIOWrapper]:
-    """The start of a file's text, to look at, and the whole of it. Every line ends in LF."""
+    """Return the start of a file's text, for detecting its format, and a stream of all of it."""
     head = file.peek(1)
     marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
     if encoding and _is_utf8_after_all(head, encoding):
@@ -53,7 +55,7 @@ def decoded(file: io.BufferedReader, encoding: str | None) -> tuple[str, io.Text
 
 
 def _is_utf8_after_all(head: bytes, encoding: str) -> bool:
-    """A legacy encoding is set for a whole source, and would garble the UTF-8 files in it."""
+    """Detect a UTF-8 file in a source whose legacy encoding would garble it."""
     if head.isascii() or codecs.lookup(encoding).name.startswith("utf"):
         return False
     try:
@@ -67,7 +69,7 @@ def _is_utf8_after_all(head: bytes, encoding: str) -> bool:
 
 
 def _unmarked_utf16(head: bytes, encoding: str | None) -> str | None:
-    """ASCII in UTF-16 has a zero in every second byte. Python insists on a mark for "utf-16"."""
+    """Return the codec for UTF-16 or UTF-32 text without a byte order mark, or else None."""
     named = codecs.lookup(encoding).name if encoding else None
     even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
     looks_so = max(even, odd) > min(len(head), 4096) / 8 and min(even, odd) <= max(even, odd) / 16
@@ -77,17 +79,17 @@ def _unmarked_utf16(head: bytes, encoding: str | None) -> str | None:
 
 
 def has_prose(values: Iterable[Any]) -> bool:
-    """Whether some string is more than a column's name or a version."""
+    """Return whether any string looks like text, and not like a column's name or a version."""
     return any(isinstance(value, str) and not _LABEL.fullmatch(value) for value in values)
 
 
 def lines(text: io.TextIOWrapper) -> Iterator[str | Bad]:
-    """Not a generator, which would hold each line until the next."""
+    """Iterate over lines. This is no generator, which would keep each line alive until the next."""
     return iter(partial(_line, text), "")
 
 
 def _line(text: io.TextIOWrapper) -> str | Bad:
-    """One that is too long is passed over without being held."""
+    """Read a line. One that is too long is skipped in pieces, and gives TOO_LONG."""
     line = text.readline(MAX_RECORD + 1)
     if len(line) <= MAX_RECORD or line.endswith("\n"):
         return line

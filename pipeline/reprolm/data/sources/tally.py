@@ -1,4 +1,4 @@
-"""The account of a download: read = kept + skipped + bad, and when bad is too much."""
+"""Counting a download's records, and failing it when too many are bad."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -23,6 +23,8 @@ _REMEDIES = {
 
 @dataclass
 class Tally:
+    """Counts by reason, with the first places of bad records. read = kept + skipped + bad."""
+
     kept: int = 0
     bytes: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
@@ -73,6 +75,7 @@ class Tally:
         return UserError(message)
 
     def judge(self, name: str, max_bad_share: float) -> None:
+        """Raise if too many records were bad or none was kept. Warn if only some were bad."""
         if self.bad.total() > max_bad_share * self.read or (self.bad and not self.kept):
             raise self.refusal(name)
         skipped = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.items())

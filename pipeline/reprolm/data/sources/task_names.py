@@ -17,7 +17,7 @@ _NAMING = re.compile(rb"""^"?(?:task|group|tag)"?:(.*(?:\n\s*- [^:\n]*$)*)""", r
 
 
 def names() -> list[str]:
-    """Found by a search of the text, as lm-eval's own index takes many seconds to build."""
+    """List lm-eval's tasks, tags and groups by a text search, as its own index is slow to build."""
     spec = importlib.util.find_spec("lm_eval")
     if spec is None or spec.origin is None:
         return []
@@ -31,7 +31,7 @@ def names() -> list[str]:
 
 
 def expand(listed: list[str]) -> list[str]:
-    """With each suite's tasks in its place."""
+    """Replace each suite's name with its tasks."""
     return list(dict.fromkeys(task for name in listed for task in SUITES.get(name, [name])))
 
 

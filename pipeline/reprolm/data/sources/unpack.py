@@ -52,6 +52,7 @@ class Unpacker:
     def members(
         self, name: str, file: io.BufferedReader, layer: int = 0
     ) -> Iterator[tuple[str, io.BufferedReader]]:
+        """Yield (name, stream) for each plain file inside `file`, or for itself if it is plain."""
         if layer > MAX_LAYERS:
             raise UserError(f"{name}: packed more than {MAX_LAYERS} layers deep. Unpack it first.")
         head = file.peek(512)
@@ -73,6 +74,7 @@ class Unpacker:
 
     @contextmanager
     def seekable(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
+        """Give the file itself if it can seek, and else a temporary copy."""
         if file.seekable():
             yield file
             return

@@ -1,0 +1,1 @@
+"""Making the tokenizer, and encoding the clean corpus as Megatron .bin/.idx shards."""

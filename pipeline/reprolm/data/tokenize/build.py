@@ -17,6 +17,7 @@ _MEASURED_BYTES = 131_072
 
 
 def train(sources: dict[str, list[Path]], settings: TokenizerTraining, out: Path) -> Tokenizer:
+    """Train a BPE tokenizer on a sample of the sources, and save it in `out` with ChatML."""
     if not sources:
         raise UserError(
             "there is no text to train a tokenizer on. List a source in `corpus`, or name a "
@@ -42,7 +43,7 @@ def _with_progress(sources: dict[str, list[Path]], limit: int) -> Iterator[str]:
 
 
 def adopt(folder: Path, out: Path) -> Tokenizer:
-    """Keep a published tokenizer's ids and its chat template. One that has none gets ChatML."""
+    """Save a published tokenizer with its ids and chat template. One without any gets ChatML."""
     tokenizer, roles, template = published_tokenizer.read(folder)
     turns = [TURN_START, TURN_END]
     absent = [token for token in turns if tokenizer.token_to_id(token) is None]
@@ -60,7 +61,7 @@ def adopt(folder: Path, out: Path) -> Tokenizer:
 
 
 def measure(tokenizer: Tokenizer, sources: dict[str, list[Path]]) -> dict[str, float]:
-    """Bytes per token on a little of each source. Warns of text that does not come back."""
+    """Return bytes per token on a sample of each source. Warns if decoding loses text."""
     tokenizer.encode_special_tokens = True
     figures = {}
     for name, parts in sources.items():

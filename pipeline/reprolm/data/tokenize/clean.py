@@ -34,7 +34,7 @@ def row_groups(part: Path, first: int = 0, stop: int | None = None) -> Iterator[
 
 
 def text_bytes(part: Path) -> int:
-    """An estimate, from the file's footer."""
+    """Estimate the size of a part's text from the file's footer."""
     with _open(part) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         return sum(group.total_byte_size for group in groups)

@@ -35,7 +35,7 @@ class Disagreement(Exception):
 
 
 class Encoder:
-    """Text that spells a special token is encoded as the text that it is."""
+    """Encodes documents. A special token that a document spells out is encoded as plain text."""
 
     def __init__(self, folder: Path) -> None:
         self._spec = files.read_json(folder / "tokenizer.json")
@@ -62,11 +62,15 @@ class Encoder:
         self.opening: list[int] = marked.ids[: marked.special_tokens_mask.index(0)]
 
     def reference(self, text: bytes) -> np.ndarray:
+        """Encode with `tokenizers`, which is slow and defines the right ids."""
         ids = self._tokenizer.encode(text.decode(), add_special_tokens=False).ids
         return np.array(ids, np.uint32)
 
     def fast(self) -> Encode:
-        """A new one for each shard, as its cache of words grows without limit."""
+        """Return gigatoken's encode function, or raise `Disagreement` if it cannot be used.
+
+        Make a new one for each shard, as its cache of words grows without limit.
+        """
         import gigatoken
 
         # It has no switch to leave special tokens as text, so it is not told of them.
@@ -83,7 +87,10 @@ class Encoder:
         return lambda text: self.reference(text) if _disputed(text) else fast.backend.encode(text)
 
     def check(self, encode: Encode, texts: list[bytes]) -> None:
-        """Compare a sample of `texts`. It is small, as `tokenizers` is fifty times slower."""
+        """Raise `Disagreement` unless `encode` matches `reference` on a sample of `texts`.
+
+        The sample is small, as `tokenizers` is fifty times slower.
+        """
         for text in texts[:: max(1, len(texts) // 2)][:2]:
             start = pieces.character_start(text, max(0, len(text) - _CHECKED_BYTES) // 2)
             self._compare(
@@ -97,7 +104,7 @@ class Encoder:
     def documents(
         self, encode: Encode, texts: list[bytes], lengths: list[int]
     ) -> Iterator[np.ndarray]:
-        """The documents' ids with their end tokens, in chunks. Their counts go into `lengths`."""
+        """Yield the ids, with end tokens, in chunks. Appends each document's size to `lengths`."""
         opening, end = np.array(self.opening, np.uint32), np.array([self.eos], np.uint32)
         runs, held = [], 0
         for text in texts:
@@ -121,7 +128,10 @@ def _disputed(text: bytes) -> bool:
 
 
 def _continued(encode: Encode, piece: bytes) -> np.ndarray:
-    """Some tokenizers put a space before a text. A lead-in takes it, and is then dropped."""
+    """Encode a piece from the middle of a text, without the leading space that some tokenizers add.
+
+    The space goes to a short prefix, whose ids are then dropped.
+    """
     for lead in (b"a", b"\n"):
         dropped, ids = encode(lead), encode(lead + piece)
         if np.array_equal(ids[: len(dropped)], dropped):

@@ -1,4 +1,4 @@
-"""Cutting long text where no token can span the cut, so that memory does not follow its length."""
+"""Cutting long text between words, so that encoding it takes bounded memory."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def character_start(text: bytes, position: int) -> int:
 
 
 def cut(text: bytes, size: int) -> Iterator[bytes]:
-    """Pieces of `size` to twice `size` bytes. A run that long with no word end is cut blind."""
+    """Yield pieces of `size` to twice `size` bytes, cut at a word's end wherever there is one."""
     size, start = max(size, 4), 0
     while len(text) - start > 2 * size:
         found = _WORD_END.search(text, start + size, start + 2 * size)

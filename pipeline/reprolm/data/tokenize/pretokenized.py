@@ -1,4 +1,4 @@
-"""Taking in .bin/.idx pairs that were tokenized elsewhere."""
+"""Checking and adding .bin/.idx pairs that were tokenized elsewhere."""
 
 import hashlib
 from collections.abc import Iterator
@@ -27,6 +27,7 @@ class Task:
 
 
 def sources(ready: Path, taken: set[str]) -> list[Path]:
+    """Return the folders of the pretokenized sources. Refuses a name that is in `taken`."""
     found = sorted(path.parent.absolute() for path in ready.glob(f"*/{files.MANIFEST}"))
     for source in found:
         if source.name in taken:
@@ -88,6 +89,7 @@ def _first_held_out(prefix: Path) -> int | None:
 
 
 def check_pair(task: Task, out: Path) -> dict[str, Any]:
+    """Check a pair's ids, count its end tokens, and split off its validation part if it has one."""
     index, ends = _sound_index(task.prefix), 0
     for ids in _chunks(task.prefix, index.dtype, 0, index.tokens):
         if ids.min() < 0 or ids.max() >= task.vocab_size:
@@ -107,7 +109,7 @@ def check_pair(task: Task, out: Path) -> dict[str, Any]:
 
 
 def _sound_index(prefix: Path) -> indexed.Index:
-    """Training reads the .bin from end to end, so the sequences must lie there in order."""
+    """Read an index, and check that its sequences are in the order that training reads them."""
     index = indexed.read_index(prefix)
     sound = index.offsets[0] == index.boundaries[0] == 0
     sound &= index.boundaries[-1] == len(index.lengths)

@@ -37,7 +37,7 @@ def expected_bytes(sources: dict[str, list[Path]], limit: int) -> int:
 
 
 def _spread(parts: list[Path]) -> Iterator[bytes]:
-    """All the text once: a row group of each part in turn, as files are often sorted by topic."""
+    """Yield all the text, a row group of each part in turn, as files are often sorted by topic."""
     shuffle = random.Random(0).shuffle  # Never the `seed` setting, which seeds training alone.
     parts = list(parts)
     shuffle(parts)

@@ -56,12 +56,13 @@ def encode_corpus(
     for source in ready_sources:
         shards |= pretokenized.admit(source, encoder.vocab_size, encoder.eos, out, executor, work)
     shards = dict(sorted(shards.items()))
-    texts = files.read_manifest(corpus).get("texts")
+    texts = files.read_manifest(corpus)["texts"]
     _write_manifest(out, shards, tokenizer=checksum, eos=encoder.eos, texts=texts)
     return {**_totals(shards), **figures}
 
 
 def encode_part(task: Task, out: Path) -> dict[str, Any]:
+    """Write one part's pair with gigatoken, or with `tokenizers` if the two disagree."""
     encoder = _encoder(task.tokenizer, task.version)
     try:
         return _write_pair(task.part, out / "ids", encoder, encoder.fast())
@@ -71,7 +72,7 @@ def encode_part(task: Task, out: Path) -> dict[str, Any]:
 
 @lru_cache(maxsize=1)
 def _encoder(folder: Path, version: str) -> Encoder:
-    """A worker may outlive a run, so `version` tells two tokenizers in one place apart."""
+    """Cache a worker's encoder. `version` is in the key, since a worker may outlive a tokenizer."""
     return Encoder(folder)
 
 

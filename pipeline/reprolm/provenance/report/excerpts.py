@@ -36,7 +36,7 @@ class Match:
 
 
 def matches(counts: dict[str, dict[str, int]]) -> list[Match]:
-    """`counts` has each source's drops by reason. The sources take turns."""
+    """Pick a few drops of each reason, from each source in turn. `counts` has their numbers."""
     found = []
     for reason, wanted in SHOWN.items():
         streams = [_dropped(source, reason) for source in counts if counts[source].get(reason)]
@@ -50,7 +50,7 @@ def matches(counts: dict[str, dict[str, int]]) -> list[Match]:
 
 
 def without_secrets(text: str) -> str:
-    """Running text, with no login or query in its URLs."""
+    """Remove the login and query from every URL in the text."""
     return re.sub(r"(://[^\s?#]*)[?#]\S+", r"\1?***", re.sub(r"://[^/\s]*@", "://", text))
 
 
@@ -64,7 +64,7 @@ def _dropped(source: str, reason: str) -> Iterator[tuple[str, dict]]:
 
 
 def _text(role: str, id: str, likely: str) -> str:
-    """A dropped document lies in the raw part of the same name, and its match no later."""
+    """Look for a document's text in a few raw parts, `likely` first. Returns "" if not found."""
     folder = paths.RAW / role / id.partition("/")[0]
     parts = sorted(folder.glob("*.parquet"), key=lambda path: (path.name != likely, path.name))
     return next(filter(None, (_text_in(path, id) for path in parts[:_RAW_PARTS])), "")

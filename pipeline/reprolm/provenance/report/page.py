@@ -1,4 +1,4 @@
-"""The report: one HTML file with no script, which asks nothing of the network."""
+"""The report: one self-contained HTML file, with no script."""
 
 import csv
 import json
