@@ -85,7 +85,7 @@ def run(data: Path) -> dict[str, float]:
     with workspace(settings, ["pretrain", "chat"]):
         values = params.select(SftParams, params.read_yaml(paths.PARAMS))
         typed = params.validate(SftParams, values, paths.PARAMS)
-        job = finetune.plan(typed, typed.sft, NextToken(), phases.SFT.model)
+        job, _ = finetune.plan(phases.SFT, typed, NextToken())
         rates = {}
         for contender, argument in ((ours, job), (padded, path), (trl, path)):
             rate = rates[contender.__name__] = apart(contender, argument).tokens_per_second

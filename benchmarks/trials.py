@@ -18,6 +18,7 @@ from reprolm.model.precision import choose_dtype
 from reprolm.runtime import hardware
 from reprolm.runtime.world import World
 from reprolm.train.loop import loop
+from reprolm.train.loop.batches import StoredBatches
 from reprolm.train.loop.schedule import Schedule
 from reprolm.train.loop.training_job import Job
 from reprolm.train.loop.validation import validate
@@ -85,10 +86,11 @@ class Timing:
 def ours(job: Job) -> Timing:
     timing, schedule = Timing(), Schedule(job.lr, job.steps, job.phase)
     engine = loop.make_engine(job, World(DEVICE))
-    for step, rows in loop.batches(engine, 0):
-        engine.step(step, rows, schedule.lr(step))
-        timing.tick(int(job.objective.units(rows)))
-    timing.val_loss = validate(engine).get("val_loss")
+    batches = StoredBatches(engine)
+    for step in range(job.steps):
+        engine.step(step, batch := batches.at(step), schedule.lr(step))
+        timing.tick(int(job.objective.units(batch)))
+    timing.val_loss = validate(engine, batches).get("val_loss")
     return timing
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from reprolm.runtime import hardware
 from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint, loop
 from reprolm.train.loop.objective import NextToken
+from reprolm.train.loop.ranks import explaining_out_of_memory
 from tests.train.cases import MOE, make_job
 from tests.train.running import train
 
@@ -38,7 +40,7 @@ def test_auto_leaves_a_pipeline_enough_micro_batches():
 
 
 class Greedy(NextToken):
-    def sums(self, head, hidden, rows):
+    def sums(self, head, hidden, batch):
         return torch.empty(2**60, dtype=torch.int8)
 
 
@@ -46,7 +48,8 @@ def test_running_out_of_memory_ends_in_advice():
     job = make_job({"layers": 1}, batch=2**15, micro_batch=2**15)
     world = World(torch.device("cpu"))
     advice = r"ran out of memory at a micro-batch of 32768.* Set pretrain.micro_batch=\d+ \(about"
-    with pytest.raises(UserError, match=advice), loop.advising(job, world):
+    message = partial(memory.after_running_out, job, world.device)
+    with pytest.raises(UserError, match=advice), explaining_out_of_memory(message):
         loop.make_engine(replace(job.changed(micro_batch=1), objective=Greedy()), world)
 
 

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM
 from reprolm.core.errors import UserError
 from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS
 from reprolm.model import attention, loss, weights
+from reprolm.model.batch import Batch
 from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint
 from reprolm.train.loop.loop import make_engine
@@ -62,9 +63,9 @@ def test_packed_chats_cannot_see_each_other():
     rows[0, TARGETS, :second] = IGNORED
     changed = rows.clone()
     changed[0, INPUTS, :second] += 1
-    assert engine.measure(changed) == engine.measure(rows)
+    assert engine.measure(Batch(changed)) == engine.measure(Batch(rows))
     engine.network.masked = False
-    assert engine.measure(changed) != engine.measure(rows)
+    assert engine.measure(Batch(changed)) != engine.measure(Batch(rows))
 
 
 @pytest.mark.parametrize("model", [{}, {"family": "qwen2", "tied": False}, MOE], ids=str)

@@ -69,7 +69,8 @@ def make_job(model=None, parallel=None, chats=False, dpo=False, lora=False, lr=1
         steps=phase.steps,
         phase=phase,
         parallel=ParallelSettings(timeout_minutes=4, **(parallel or {})),
-        hardware=HardwareSettings(device="cpu"),
+        # A stated peak spares each run a second of timing matmuls.
+        hardware=HardwareSettings(device="cpu", peak_tflops=1.0),
         lora=Lora(4, 8.0, embeddings=lora == "embeddings") if lora else None,
     )
     return dataclasses.replace(job, objective=Preference(0.1)) if dpo else job
@@ -128,8 +129,11 @@ def balance_loss(model, rows):
     return torch.stack(losses).mean()
 
 
-def plain_training(job):
-    """Each step's loss and gradient norm, and the final validation loss. Nothing here is ours."""
+def plain_training(job, generate=None):
+    """Each step's loss and gradient norm, and the final validation loss. Nothing here is ours.
+
+    `generate` makes each step's rows from the model and the stored ones.
+    """
     model, reference, phase = stock_model(job), stock_model(job), job.phase
     named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     muon = [w for n, w in named.items() if phase.optimizer == "muon" and "_proj.weight" in n]
@@ -145,6 +149,7 @@ def plain_training(job):
     history = []
     for step in range(job.steps):
         rows = job.data.rows(step * phase.batch, (step + 1) * phase.batch)
+        rows = generate(model, rows) if generate else rows
         total = loss = plain_loss(job, model, reference, rows)
         if getattr(job.config, "num_experts", 0):
             total = loss + job.config.router_aux_loss_coef * balance_loss(model, rows)

@@ -4,37 +4,22 @@ import dataclasses
 import traceback
 from functools import partial
 
-from reprolm.core import files
 from reprolm.core.errors import Stopped
-from reprolm.core.journal import Journal
-from reprolm.runtime.launch import launch
 from reprolm.train.loop import loop
-from reprolm.train.loop.runs import RUN_FACTS, RUN_FORMAT, Run, read_log
+from reprolm.train.loop.ranks import launch_job
+from reprolm.train.loop.runs import Run, read_log
 
 
 def new_run(folder, job):
-    identity = {"lora": job.lora and dataclasses.asdict(job.lora)}
-    files.write_json(folder / RUN_FACTS, {"format": RUN_FORMAT, "identity": identity})
-    return Run(folder)
-
-
-class _StopAt(Journal):
-    """Asks for a stop as a signal would, once a step has been logged."""
-
-    def __init__(self, run, world, step):
-        super().__init__(run.folder / "journal.jsonl", "test")
-        self._world, self._step = world, step
-
-    def log(self, step, values):
-        self._world.stop_requested |= step == self._step
+    run = Run(folder)
+    run.create({"lora": job.lora and dataclasses.asdict(job.lora)}, conditions={}, lineage={})
+    return run
 
 
 def _work(tasks, world):
     for job, run, stop_at in tasks:
-        job = dataclasses.replace(job, phase=job.phase.model_copy(update={"log_every": 1}))
-        world.stop_requested = False
         try:
-            loop.train(job, run, _StopAt(run, world, stop_at), world)
+            loop.train(job.changed(log_every=1), run, world, stop_after=stop_at)
         except Stopped:
             assert stop_at
         except Exception as error:
@@ -47,7 +32,7 @@ def _work(tasks, world):
 def run_all(tasks):
     """Each task is a job, its run, and a step to stop after. All have the same number of ranks."""
     job, run, _ = tasks[0]
-    launch(partial(_work, tasks), job.parallel, job.hardware, run.folder.parent)
+    launch_job(partial(_work, tasks), job, run.folder.parent)
 
 
 def train(job, folder, stop_at=None):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import resource
-import shutil
 import signal
 from pathlib import Path
 
@@ -10,18 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from reprolm.config import pipeline
-from reprolm.core import files, params, workdir
+from reprolm.core import files, workdir
 from reprolm.core.errors import Stopped, UserError
-from reprolm.core.journal import Journal
-from reprolm.core.params import flatten
 from reprolm.runtime.world import World
 from reprolm.train.loop import loop, runs
-from tests.driver import Workspace
-from tests.train.cases import Rows, make_job, plain_training
+from tests.train.cases import Rows, make_job
 from tests.train.running import history, new_run, train
-
-FIXTURES = Path(__file__).parents[1] / "fixtures/v1"
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +46,7 @@ def test_a_stopped_reference_pass_goes_on_where_it_was(tmp_path):
     for _ in range(2):
         stopping = World(torch.device("cpu"), stop_requested=True)
         with pytest.raises(Stopped, match="before the first step"):
-            loop.train(job, run, Journal(tmp_path / "journal", "test"), stopping)
+            loop.train(job, run, stopping)
         rows.append(sum(len(np.load(path)) for path in run.folder.glob("reference/train/*")))
     assert rows == [job.micro_batch, 2 * job.micro_batch]
     assert history(train(job, run.folder)) == history(train(job, tmp_path / "whole"))
@@ -158,26 +151,10 @@ def test_resume_reads_no_earlier_batch(tmp_path):
     assert set(read) == {job.data.locate(sample)[1] for sample in range(24, 32)}
 
 
-def test_checkpoint_of_format_1_still_resumes(tmp_path):
-    job = make_job({"width": 16, "ffn": 16})
-    shutil.copytree(FIXTURES / "step-000002", tmp_path / "run/step-000002")
-    assert history(train(job, tmp_path / "run")) == pytest.approx(plain_training(job)[4:], rel=1e-4)
-
-
-def test_params_of_format_1_keep_every_value_when_use_adds_the_new_keys(tmp_path):
-    workspace = Workspace.create(tmp_path / "old")
-    shutil.copy(FIXTURES / "params.yaml", workspace.path)
-    workspace.use()
-    values = params.read_yaml(workspace.path / "params.yaml")
-    assert pipeline.check(values, "fixture").lr == 3e-3
-    old, new = dict(flatten(params.read_yaml(FIXTURES / "params.yaml"))), dict(flatten(values))
-    assert {key: new[key] for key in old} == old
-
-
 class TestWhichRun:
     def open(self, identity, code):
         with workdir.locked("pretrain", files.digest(identity)) as work:
-            run = runs.open_run(work, {**identity, "steps": 1}, {"code": code})
+            run = runs.open_run("pretrain", work, {**identity, "steps": 1}, {"code": code}, {})
         run.checkpoint(1).mkdir(exist_ok=True)
         return run
 

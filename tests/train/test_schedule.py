@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import optimization
 
-from reprolm.train.loop.phase import count_steps
+from reprolm.train.loop.planning import count_steps
 from reprolm.train.loop.schedule import Schedule
 from reprolm.train.loop.settings import PhaseSettings
 

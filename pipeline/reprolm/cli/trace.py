@@ -98,7 +98,7 @@ def _text(
         raise UserError("there is no data to search yet. Run `dvc repro` or `dvc pull`.")
     found, lines = Findings(), []
     for each in histories:
-        own = (documents if each.phase == "pretrain" else chats).find(passage, each, limit)
+        own = (chats if phases.PHASES[each.phase].chat else documents).find(passage, each, limit)
         found += Findings(own.holders, own.counts, [*own.gaps, *each.gaps])
         lines.append(each.title)
         for holder in own.holders:
@@ -165,7 +165,7 @@ def _verdict(found: Findings, histories: list[History]) -> str:
 
 
 def _step(trained: History, step: int) -> tuple[dict[str, Any], list[str]]:
-    pieces = (documents if trained.phase == "pretrain" else chats).of_step(trained, step)
+    pieces = (chats if phases.PHASES[trained.phase].chat else documents).of_step(trained, step)
     entry = logged(trained.run).get(step, {}) if trained.run else {}
     figures: dict[str, float] = {k: entry[k] for k in ("loss", "grad_norm", "lr") if k in entry}
     facts = [f"{pieces[-1].sequence:,} sequences", *(f"{k} {v:.4g}" for k, v in figures.items())]
@@ -186,7 +186,7 @@ def _piece_lines(piece: Piece) -> Iterator[str]:
 
 
 def _one_line(text: str) -> str:
-    """A file's name can hold a line break, and so pass for a line of the answer."""
+    """Remove line breaks, with which a file's name could pass for a line of the answer."""
     return " ".join(text.splitlines()).strip()
 
 

@@ -17,10 +17,11 @@ from reprolm.doctor import kernel_checks, preflight
 from reprolm.doctor.finding import Finding
 from reprolm.doctor.plan.jobs import noise
 from reprolm.model.precision import choose_dtype
-from reprolm.runtime.launch import launch
 from reprolm.runtime.settings import ParallelSettings
 from reprolm.runtime.world import World
 from reprolm.train.loop import loop
+from reprolm.train.loop.batches import StoredBatches
+from reprolm.train.loop.ranks import launch_job
 from reprolm.train.loop.training_job import Job
 
 _STEPS, _VOCABULARY, _LENGTH, _RATE = 3, 256, 64, 1e-3
@@ -53,8 +54,9 @@ def history(job: Job, world: World) -> list[float]:
     """Each step's loss and gradient norm. Adam would hide a wrong scale from the loss alone."""
     world.alive()
     engine, figures = loop.make_engine(job, world), []
-    for step, rows in loop.batches(engine, 0):
-        done = engine.step(step, rows, _RATE)
+    batches = StoredBatches(engine)
+    for step in range(job.steps):
+        done = engine.step(step, batches.at(step), _RATE)
         figures += [done["loss"], done["grad_norm"]]
     return figures
 
@@ -106,7 +108,7 @@ def on_devices(job: Job) -> list[Finding]:
         folder = Path(name)
         try:
             work = partial(_work, job, small, expected, folder)
-            launch(work, layout, job.hardware, folder, apart=True)
+            launch_job(work, replace(job, parallel=layout), folder, apart=True)
         except Stopped:
             raise
         except UserError as error:

@@ -12,7 +12,7 @@ from reprolm.doctor.plan import estimate
 from reprolm.doctor.plan.jobs import Planned, planned
 from reprolm.runtime import environment, hardware
 from reprolm.runtime.launch import ranks_here
-from reprolm.train.loop.phase import on_device
+from reprolm.train.loop.planning import on_device
 
 _MOST_CPU_RANKS = 8
 

@@ -1,8 +1,10 @@
-"""The quick checks, which come before the first step of every training stage."""
+"""The quick checks before a training stage's first step. This module is its `Checks`."""
 
 import socket
 from collections.abc import Iterable
 from pathlib import Path
+
+import torch
 
 from reprolm.core.errors import UserError, warn
 from reprolm.doctor import disk, kernel_checks, machine, memory
@@ -15,10 +17,22 @@ from reprolm.train.loop.training_job import Job
 
 
 def check_machine(job: Job, ranks: int) -> None:
-    """On the head, before it takes a device."""
     environment.forward(OVERRULE)
     facts = machine.gather(job.hardware.device)
     _enforce(job.name, machine.examine(facts, job.hardware, ranks, job.phase.compile != "none"))
+
+
+def fit_memory(job: Job, device: torch.device, ranks: int) -> Job:
+    budget = memory.budget(job.hardware, device, ranks)
+    job = memory.fitted(job, budget)
+    # Only a warning: it is an estimate, and the first step will tell.
+    if shortage := memory.shortage(job, budget):
+        warn(shortage)
+    return job
+
+
+def memory_advice(job: Job, device: torch.device) -> str:
+    return memory.after_running_out(job, device)
 
 
 def check_disk(job: Job, run: Run) -> None:
@@ -30,7 +44,7 @@ def check_disk(job: Job, run: Run) -> None:
 
 
 def check_rank(job: Job, world: World) -> None:
-    """On every rank, since each GPU and each node can have a fault of its own."""
+    # Every rank checks, since each GPU and each node can have a fault of its own.
     world.alive()
     place = job.name
     if world.size > 1:
@@ -42,6 +56,7 @@ def check_rank(job: Job, world: World) -> None:
 
 
 def own_node(job: Job, world: World) -> list[Finding]:
+    """The checks of the set-up, for the node that this rank is on."""
     # The head has counted the devices. Beyond that, only one rank or several matters.
     facts = machine.gather(world.device.type)
     ranks = min(world.size, len(facts.devices) or 1)
@@ -49,6 +64,7 @@ def own_node(job: Job, world: World) -> list[Finding]:
 
 
 def attention(job: Job, world: World) -> Finding:
+    """Check the attention kernel at the job's head size and precision. A crash is a failure."""
     dtype = choose_dtype(job.phase.precision, world.device)
     try:
         return kernel_checks.attention(

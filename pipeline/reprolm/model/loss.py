@@ -9,9 +9,12 @@ from torch import Tensor, nn
 # Logits held at a time. A CPU wants them in its cache; a GPU wants few, large matmuls.
 _CPU_LOGITS, _GPU_LOGITS, _TILE_ROWS = 2**22, 2**27, 256
 Kernel = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+Scorer = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+"""The call of a `Head`: hidden states, targets and weights in; the total and each loss out."""
 
 
 def chunk_rows(vocab_size: int, on_cpu: bool) -> int:
+    """How many positions have their logits computed at a time."""
     room = (_CPU_LOGITS if on_cpu else _GPU_LOGITS) // vocab_size
     return max(1, room // _TILE_ROWS) * _TILE_ROWS
 
@@ -26,6 +29,8 @@ def losses_and_slope(logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[
 
 
 class Head(nn.Module):
+    """The output projection, which returns cross-entropy losses rather than logits."""
+
     def __init__(self, weight: nn.Parameter, dtype: torch.dtype, sparse: bool) -> None:
         """`sparse` skips the positions without a target, for which a GPU must stop and wait."""
         super().__init__()

@@ -5,7 +5,7 @@ pipeline stages, and end in a loss rather than in logits.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +16,27 @@ from transformers import PreTrainedConfig
 from reprolm.data.rows.layout import POSITIONS
 from reprolm.model import architecture
 from reprolm.model.attention import attend
+from reprolm.model.batch import Batch
 from reprolm.model.lora import Lora
-from reprolm.model.loss import Head
+from reprolm.model.loss import Head, Scorer
 from reprolm.model.precision import compiled
-from reprolm.train.loop.objective import NextToken, Objective
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
+class Loss(Protocol):
+    """What turns the last hidden states into the number to minimise."""
+
+    @property
+    def figures(self) -> tuple[str, ...]:
+        """The names of what `sums` returns, the loss first."""
+
+    def sums(self, head: Scorer, hidden: Tensor, batch: Batch) -> Tensor:
+        """Each figure, summed over the batch. The first carries the gradient."""
+
+
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply RoPE."""
     first, second = x.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
@@ -49,6 +61,8 @@ class Routed(nn.Module):
 
 
 class Block(nn.Module):
+    """One transformer layer, built from the modules of a stock one."""
+
     def __init__(self, stock: Any, recompute: bool) -> None:
         super().__init__()
         self.input_layernorm, self.self_attn = stock.input_layernorm, stock.self_attn
@@ -102,6 +116,9 @@ class _AlsoMinimise(torch.autograd.Function):
 class Network(nn.Module):
     """Pipeline stage `stage` of `stages`, on the meta device until its weights are filled in."""
 
+    objective: Loss
+    """Set by the engine before a pass, as are `loss_weight` and `row_weight`."""
+
     def __init__(
         self,
         config: PreTrainedConfig,
@@ -136,7 +153,6 @@ class Network(nn.Module):
             self.lm_head = Head(stock.lm_head.weight, dtype, sparse=masked)
         # In a list, out of the module tree: DeepSpeed would round its frequencies to bf16.
         self._rotary = [type(stock.model.rotary_emb)(config)]
-        self.objective: Objective = NextToken()
         self.loss_weight = self.row_weight = 0.0
         self._tally: Tensor | None = None
 
@@ -153,8 +169,13 @@ class Network(nn.Module):
         if self.last:
             self.lm_head.kernel = compiled(self.lm_head.kernel, mode, dynamic=True)
 
-    def forward(self, x: Tensor, rows: Tensor) -> Tensor:
-        """From ids, or the stage before's output, to the weighted loss or this stage's output."""
+    def forward(self, x: Tensor, **fields: Tensor) -> Tensor:
+        """From ids, or the stage before's output, to the weighted loss or this stage's output.
+
+        `fields` are those of a `Batch`.
+        """
+        batch = Batch(**fields)
+        rows = batch.rows
         tally = self._tally = self.take_tally(rows.device)
         positions = rows[:, POSITIONS] if self.masked else rows[:1, POSITIONS]
         mask = _document_mask(positions) if self.masked else None
@@ -173,7 +194,7 @@ class Network(nn.Module):
                     ).detach()
         if not self.last:
             return x
-        sums = self.objective.sums(self.lm_head, self.model.norm(x), rows)
+        sums = self.objective.sums(self.lm_head, self.model.norm(x), batch)
         tally[: len(sums)] += sums.detach()
         return sums[:1] * self.loss_weight
 

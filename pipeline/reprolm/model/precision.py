@@ -1,5 +1,6 @@
 """The choices that decide a model's arithmetic: its number format, determinism and compiling."""
 
+import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -11,12 +12,24 @@ from reprolm.runtime import hardware
 
 
 def choose_dtype(wanted: str, device: torch.device) -> torch.dtype:
+    """The number format for a `precision` setting of auto, bf16 or fp32."""
     # Without instructions for it, bf16 is emulated, up to a hundred times slower than fp32.
     bf16 = hardware.has_bf16(device) if wanted == "auto" else wanted == "bf16"
     return torch.bfloat16 if bf16 else torch.float32
 
 
+def make_deterministic(device: torch.device) -> None:
+    """Use only kernels that repeat bit for bit, as a CPU's do anyway.
+
+    Call it before this process runs any kernel: cuBLAS reads its variable when it is first used.
+    """
+    if device.type != "cpu":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
 def compiled(function: Callable[..., Any], mode: str, dynamic: bool) -> Callable[..., Any]:
+    """`torch.compile`, with the workarounds that training needs."""
     from torch.utils import cpp_extension
 
     # Inductor puts this folder into a shell command unquoted, so a space in it breaks the linker.

@@ -4,39 +4,43 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from reprolm.core.marks import ReplacedBy
 from reprolm.core.params import Count, Positive
 from reprolm.data.rows.settings import ModelLength
 from reprolm.model.families import FAMILIES
 
+# With init_from the shape is the checkpoint's, whose checksum is then in a run's identity.
+_SHAPE = ReplacedBy("model.start")
+
 
 class ModelShape(ModelLength):
-    family: Literal[*FAMILIES] = "llama"  # type: ignore[valid-type]
+    family: Annotated[Literal[*FAMILIES], _SHAPE] = "llama"  # type: ignore[valid-type]
     """The transformers class. With init_from, the checkpoint gives this and the shape below."""
-    width: Positive = 256
+    width: Annotated[Positive, _SHAPE] = 256
     """The hidden size."""
-    layers: Positive = 4
+    layers: Annotated[Positive, _SHAPE] = 4
     """Transformer layers."""
-    heads: Positive = 4
+    heads: Annotated[Positive, _SHAPE] = 4
     """Query heads."""
-    kv_heads: Positive = 4
+    kv_heads: Annotated[Positive, _SHAPE] = 4
     """Key and value heads; fewer than heads groups the queries."""
-    ffn: Positive = 704
+    ffn: Annotated[Positive, _SHAPE] = 704
     """The inner size of an MLP, or of each expert."""
-    vocab_size: Positive | None = None
+    vocab_size: Annotated[Positive | None, _SHAPE] = None
     """Rows of the embedding; null follows the tokenizer."""
-    tied: bool = True
+    tied: Annotated[bool, _SHAPE] = True
     """Whether the output head shares the embedding."""
-    norm_eps: Annotated[float, Field(gt=0)] = 1e-5
+    norm_eps: Annotated[float, Field(gt=0), _SHAPE] = 1e-5
     """RMSNorm's epsilon."""
-    rope_base: Annotated[float, Field(gt=1)] = 10000.0
+    rope_base: Annotated[float, Field(gt=1), _SHAPE] = 10000.0
     """The base of RoPE's frequencies."""
-    experts: Count = 0
+    experts: Annotated[Count, _SHAPE] = 0
     """qwen3_moe: experts in each of expert_layers."""
-    active_experts: Count = 0
+    active_experts: Annotated[Count, _SHAPE] = 0
     """qwen3_moe: experts that each token goes to."""
-    expert_layers: list[Count] = []
+    expert_layers: Annotated[list[Count], _SHAPE] = []
     """qwen3_moe: the layers that have experts, counted from 0."""
-    balance_weight: Annotated[float, Field(ge=0)] = 0.01
+    balance_weight: Annotated[float, Field(ge=0), _SHAPE] = 0.01
     """qwen3_moe: weight of the load-balance loss."""
 
     @model_validator(mode="after")

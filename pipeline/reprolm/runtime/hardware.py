@@ -108,12 +108,9 @@ def pick_device(wanted: str, index: int = 0, lease: bool = False) -> torch.devic
     return torch.device(_kind(wanted), (leases.held() or list(alike))[index])
 
 
-def claim(device: torch.device, deterministic: bool) -> str:
-    """Make `device` this process's own. Returns its backend for collectives."""
+def claim(device: torch.device) -> str:
+    """Make `device` this process's current one, and return its backend for collectives."""
     if device.type != "cpu":
-        if deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True)
         _module(device.type).set_device(device)
     return _BACKENDS[device.type]
 

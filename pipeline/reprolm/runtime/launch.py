@@ -48,7 +48,7 @@ def launch(
     device = hardware.pick_device(settings.device, each - 1, lease=True)
     if parallel.ranks == 1 and parallel.engine == "torch" and not apart:
         world = World(device, patience=patience)
-        hardware.claim(world.device, settings.deterministic)
+        hardware.claim(world.device)
         try:
             with stop_signals(world.request_stop):
                 work(world)
@@ -61,7 +61,7 @@ def launch(
         prefix="ranks-", dir=folder.absolute(), ignore_cleanup_errors=True
     ) as name:
         rendezvous = Path(name)
-        plan = rank.Plan(work, parallel.ranks, device.type, settings.deterministic, patience)
+        plan = rank.Plan(work, parallel.ranks, device.type, patience)
         (rendezvous / rank.PLAN).write_bytes(pickle.dumps(plan))
         node = NodeRanks(rendezvous, range(each))
         start = partial(cluster.ClusterProcesses, nodes, patience) if nodes else LocalProcesses

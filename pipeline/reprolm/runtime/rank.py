@@ -30,7 +30,6 @@ class Plan:
     work: Callable[[World], None]
     size: int
     device: str
-    deterministic: bool
     patience: float
 
 
@@ -97,7 +96,7 @@ def _work(link: Connection, node: NodeRanks, number: int, stacks: int) -> None:
     else:
         store = dist.FileStore(str(node.rendezvous / "store"), plan.size)
     store.set_timeout(timeout)
-    backend = hardware.claim(device, plan.deterministic)
+    backend = hardware.claim(device)
     # Groups made later, by a device mesh or by DeepSpeed, would give up after NCCL's ten minutes.
     dist.distributed_c10d.default_pg_nccl_timeout = timeout
     dist.init_process_group(

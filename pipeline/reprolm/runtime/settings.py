@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from reprolm.core.marks import HARMLESS, Through
 from reprolm.core.params import Above0, Positive, Settings
 
 
@@ -22,9 +23,10 @@ class ExecutorParams(Settings):
 
 
 class HardwareDevice(Settings):
-    device: Literal["auto", "cpu", "cuda", "npu"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda", "npu"], HARMLESS] = "auto"
     """auto takes a GPU when torch sees one. ROCm is `cuda` to torch, and Ascend is `npu`."""
-    environment: list[str] = []  # Not a mapping, which Hydra would merge with the last profile's.
+    # Not a mapping, which Hydra would merge with the last profile's.
+    environment: Annotated[list[str], HARMLESS] = []
     """NAME=value for training and eval, unless the shell has set NAME. It reruns nothing."""
 
     @field_validator("environment")
@@ -42,30 +44,30 @@ class HardwareDevice(Settings):
 
 
 class HardwareSettings(HardwareDevice):
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Annotated[Literal["auto", "bf16", "fp32"], Through("precision")] = "auto"
     """What a phase's `precision: auto` means here; auto asks the device."""
-    deterministic: bool = False
+    deterministic: Annotated[bool, HARMLESS] = False
     """Repeat bit for bit on a GPU too, at a cost in speed. A CPU always does."""
-    gfx: Annotated[str, Field(pattern=r"^gfx[0-9a-f]+$")] | None = None
+    gfx: Annotated[Annotated[str, Field(pattern=r"^gfx[0-9a-f]+$")] | None, HARMLESS] = None
     """The AMD target that the GPUs must have. This and the keys below rerun nothing."""
-    peak_tflops: Annotated[float, Field(gt=0)] | None = None
+    peak_tflops: Annotated[Annotated[float, Field(gt=0)] | None, HARMLESS] = None
     """One device's peak, for MFU; null measures a large matmul instead."""
-    memory_gib: Annotated[float, Field(gt=0)] | None = None
+    memory_gib: Annotated[Annotated[float, Field(gt=0)] | None, HARMLESS] = None
     """The most memory that one rank may use; null asks the device."""
 
 
 class ParallelSettings(Settings):
-    engine: Literal["torch", "deepspeed"] = "torch"
+    engine: Annotated[Literal["torch", "deepspeed"], HARMLESS] = "torch"
     """deepspeed offers ZeRO with AdamW; torch offers DDP, FSDP2, tp, pp and Muon."""
-    ranks: Positive = 1
+    ranks: Annotated[Positive, HARMLESS] = 1
     """Processes over all nodes, one for each device."""
-    zero: Literal[0, 1, 2, 3] = 0
+    zero: Annotated[Literal[0, 1, 2, 3], HARMLESS] = 0
     """torch: 0 is DDP and 3 is FSDP2. deepspeed: the ZeRO stage, 1 to 3."""
-    tp: Positive = 1
+    tp: Annotated[Positive, HARMLESS] = 1
     """Ranks that share each layer (tensor parallelism)."""
-    pp: Positive = 1
+    pp: Annotated[Positive, HARMLESS] = 1
     """Groups that the layers are split into (pipeline parallelism)."""
-    timeout_minutes: Above0 = 30.0
+    timeout_minutes: Annotated[Above0, HARMLESS] = 30.0
     """A rank that makes no progress for this long prints its stacks and fails the run."""
 
     @property

@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -13,21 +14,24 @@ from tokenizers import Tokenizer
 
 from reprolm.config.compose import defaults
 from reprolm.core import files, params, paths
+from reprolm.core.attempts import Attempts
 from reprolm.core.journal import Journal
+from reprolm.core.phases import PHASES
+from reprolm.core.stage_code import Code
 from reprolm.data.filter.corpus import filter_corpus
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.data.rows import token_rows
 from reprolm.data.rows.layout import INPUTS, TARGETS
 from reprolm.data.tokenize.shards import encode_corpus
+from reprolm.doctor import preflight
 from reprolm.hub.pinning import pin_checkpoint
 from reprolm.runtime.executor import Executor
 from reprolm.runtime.settings import ExecutorSettings
 from reprolm.train.loop.engine import Engine
-from reprolm.train.loop.objective import NextToken
 from reprolm.train.loop.phase import run_phase
 from reprolm.train.phases import finetune, pretrain
 from reprolm.train.phases.finetune_settings import SftParams
-from reprolm.train.phases.preference import Preference
+from reprolm.train.phases.objectives import objective_of
 from reprolm.train.phases.preference_settings import AlignParams
 from reprolm.train.phases.pretrain_settings import PretrainParams
 from tests.data.filter.conftest import read_rows, write_source
@@ -75,12 +79,19 @@ def train(name="pretrain", branch_from=None, stop_at=None, seed=0, **phase):
     kind = {"pretrain": PretrainParams, "sft": SftParams, "align": AlignParams}[name]
     settings = params.validate(kind, params.select(kind, values), name)
     journal = Journal(Path("journal.jsonl").absolute(), "test")
-    stage = SimpleNamespace(code="", journal=journal, announce=print, record=print)
+    stage = SimpleNamespace(
+        code=Code("", {}),
+        accepted_code=[],
+        journal=journal,
+        attempts=Attempts("test", time.time()),
+        announce=print,
+        record=print,
+    )
 
-    def step(engine, step, rows, lr):
-        batches[step + 1] = rows.numpy().copy()
+    def step(engine, step, batch, lr):
+        batches[step + 1] = batch.rows.numpy().copy()
         engine.world.stop_requested |= step + 1 == stop_at
-        return real_step(engine, step, rows, lr)
+        return real_step(engine, step, batch, lr)
 
     files.remove(paths.MODELS / name)  # As DVC does.
     with pytest.MonkeyPatch.context() as patch:
@@ -88,11 +99,11 @@ def train(name="pretrain", branch_from=None, stop_at=None, seed=0, **phase):
         if name == "pretrain":
             files.write_json(paths.MODEL_SPEC, {"name": None})
             pin_checkpoint(paths.BRANCH_SPEC, "branch_from", branch_from and str(branch_from))
-            run_phase(stage, *pretrain.plan(settings), paths.PRETRAIN, template=False)
+            job, inputs = pretrain.plan(settings)
         else:
-            objective = Preference(0.1) if name == "align" else NextToken()
-            own = getattr(settings, name)
-            finetune.fine_tune(stage, settings, own, objective, paths.MODELS / name)
+            objective = objective_of(PHASES[name], values[name])
+            job, inputs = finetune.plan(PHASES[name], settings, objective)
+        run_phase(stage, job, inputs, preflight)
     return batches
 
 

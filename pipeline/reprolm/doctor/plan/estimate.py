@@ -14,7 +14,7 @@ from reprolm.model import architecture
 from reprolm.model.precision import choose_dtype
 from reprolm.runtime import hardware
 from reprolm.runtime.launch import ranks_here
-from reprolm.train.loop.phase import on_device
+from reprolm.train.loop.planning import on_device
 from reprolm.train.loop.training_job import Job
 
 # data/raw and data/clean each hold English prose in this share of its bytes.

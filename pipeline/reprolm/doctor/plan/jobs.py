@@ -16,7 +16,7 @@ from reprolm.doctor.plan import corpus_size
 from reprolm.hub.published import hub_errors
 from reprolm.model import architecture
 from reprolm.train.loop.mixture import Mixture
-from reprolm.train.loop.phase import check_shape, count_steps, for_trial
+from reprolm.train.loop.planning import check_shape, count_steps, for_trial
 from reprolm.train.loop.training_job import Job
 from reprolm.train.phases.finetune import adapters
 from reprolm.train.phases.objectives import objective_of

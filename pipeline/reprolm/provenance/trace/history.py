@@ -49,6 +49,8 @@ class Leg:
 
 @dataclass(frozen=True)
 class History:
+    """The steps behind a phase's model, of which `done` have been taken."""
+
     phase: str
     title: str
     run: Run | None = None
@@ -59,7 +61,7 @@ class History:
 
     @property
     def length(self) -> int:
-        """Of a row. A branch cannot change it."""
+        """The length of a row. A branch cannot change it."""
         return next((leg.data.length for leg in self.legs if leg.data.sources), 1)
 
     def steps_of(self, source: str, rows: list[int]) -> list[int] | None:
@@ -92,7 +94,7 @@ class History:
 
 
 def history(phase: str, run: Run | None = None) -> History:
-    """Of `run`, or else of the phase's model, or else of its latest unfinished run."""
+    """The history of `run`, or else of the phase's model, or else of its latest unfinished run."""
     model = paths.MODELS / phase
     if run is None and (model / paths.SKIPPED).exists():
         return History(phase, f"{phase} was skipped")
@@ -100,7 +102,7 @@ def history(phase: str, run: Run | None = None) -> History:
         if not (model / paths.PROBE).exists():
             gap = f"{model} is model.init_from, whose own training data is not known here."
             return History(phase, f"{phase} took no steps", gaps=[gap])
-        made = [each for each in runs.all_runs(phase) if made_model(each)]
+        made = [each for each in runs.all_runs(phase) if made_model(phase, each)]
         if not made:
             return _from_lock(phase)
         run = made[-1]
@@ -112,8 +114,8 @@ def history(phase: str, run: Run | None = None) -> History:
     facts = run.facts()
     done = steps = facts["identity"]["steps"]
     state = f"which made {model} in {steps:,} steps"
-    if not made_model(run):
-        parent = facts.get("lineage", {}).get("parent")
+    if not made_model(phase, run):
+        parent = facts["lineage"].get("parent")
         done = max([*run.steps(), *logged(run), parent["step"] if parent else 0])
         state = f"which has reached step {done:,} of {steps:,}"
     title = f"{phase}: {short(run.folder)}, {state}"
@@ -121,7 +123,7 @@ def history(phase: str, run: Run | None = None) -> History:
 
 
 def first_phase() -> str:
-    """Pretraining, unless the pipeline only fine-tunes."""
+    """The first phase that trained: pretraining, unless the pipeline only fine-tunes."""
     adopted = (paths.PRETRAIN / "config.json").exists() and not (
         paths.PRETRAIN / paths.PROBE
     ).exists()
@@ -131,16 +133,18 @@ def first_phase() -> str:
 
 def run_at(folder: Path) -> tuple[str, Run]:
     """The phase and the run of a folder that the user named."""
-    if not (folder / runs.RUN_FACTS).is_file() or folder.parent.parent.name not in phases.PHASES:
-        raise UserError(f"{folder} is no run's folder. `reprolm checkpoints` lists them.")
-    return folder.parent.parent.name, Run(folder)
+    # By pattern, since the folder may lie under another scratch folder than today's.
+    for phase in phases.PHASES:
+        if (folder / runs.RUN_FACTS).is_file() and folder.match(runs.pattern(phase)):
+            return phase, Run(folder)
+    raise UserError(f"{folder} is no run's folder. `reprolm checkpoints` lists them.")
 
 
-def made_model(run: Run) -> bool:
-    """A model's folder names no run, but both hold the loss that the trainer gave a few tokens."""
-    model = paths.MODELS / run.folder.parents[1].name
+def made_model(phase: str, run: Run) -> bool:
+    """Return whether this run produced the phase's saved model, by comparing probe losses."""
+    model = paths.MODELS / phase
     with suppress(UserError):
-        probe = files.read_json(run.folder / "outcome.json")["probe"]
+        probe = files.read_json(run.outcome)["probe"]
         return probe == files.read_json(model / paths.PROBE)
     return False
 
@@ -162,16 +166,14 @@ def _legs_and_gaps(phase: str, facts: Facts) -> tuple[list[Leg], list[str]]:
         for leg in legs
         if leg.lost
     ]
-    if not legs or legs[0].after:
-        gaps.append(f"{phase} is a branch, and the steps before it were not recorded.")
     if "model.start" in facts["identity"]:
         gaps.append(f"{phase} began from model.init_from, whose own data is not known here.")
     return legs, gaps
 
 
 def _legs(phase: str, facts: Facts, last: int) -> Iterator[Leg]:
-    """`facts` are those of a run or of one of its checkpoints."""
-    identity, lineage = facts["identity"], facts.get("lineage", {})
+    """The legs up to step `last`, oldest first. `facts` are a run's or a checkpoint's."""
+    identity, lineage = facts["identity"], facts["lineage"]
     sources, checksum = _on_disk(phase, identity)
     if checksum != identity["tokens"]:
         then = lineage.get("sources", {})
@@ -182,13 +184,13 @@ def _legs(phase: str, facts: Facts, last: int) -> Iterator[Leg]:
         yield from _legs(phase, parent, parent["step"])
         data = data.continuing(parent["sample"], parent["drawn"])
         yield Leg(parent["step"], last, parent["sample"] + identity["skip"] * batch, batch, data)
-    elif "branch" not in identity:
+    else:
         yield Leg(0, last, 0, batch, data)
 
 
 def _on_disk(phase: str, identity: Facts) -> tuple[Mapping[str, Dataset], str]:
     """Today's rows, and the checksum that a run on them has in its identity."""
-    if phase != "pretrain":
+    if phases.PHASES[phase].chat:
         return chat_rows.open_chats(phase, "train"), chat_rows.checksum(phase)
     found = open_split("train", identity["length"], identity["masks"])
     sources = {name: rows for name, rows in found.items() if len(rows)}
@@ -196,7 +198,7 @@ def _on_disk(phase: str, identity: Facts) -> tuple[Mapping[str, Dataset], str]:
 
 
 def _from_lock(phase: str) -> History:
-    """For a model that came by `dvc pull`, without its run's folder."""
+    """Rebuild the history of a model that came by `dvc pull`, without its run's folder."""
     model = paths.MODELS / phase
     title = f"{phase}: {model}, as {_LOCK} describes it"
     with suppress(UserError, KeyError):
@@ -223,7 +225,7 @@ def _locked_facts(phase: str) -> Facts:
     if any(path.is_relative_to(paths.SPECS.parent) for path in outdated(phase)):
         raise UserError("its data has changed")
     identity, lineage = {"seed": values["seed"], "steps": figures["steps"]}, {}
-    if phase == "pretrain":
+    if phase == phases.PRETRAIN.name:
         identity |= {
             "length": values["model.length"],
             "masks": values["pretrain.document_masks"],

@@ -6,7 +6,7 @@ loses nothing, and may go on meanwhile.
 
 import math
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,8 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from reprolm.core import files, params, paths, phases
+from reprolm.core import files, marks, params, paths, phases
 from reprolm.core.errors import Stopped, UserError, say
-from reprolm.core.journal import Journal
 from reprolm.data.rows.vocabulary import Vocabulary
 from reprolm.hub.published import MODEL_FILES, digest, fetch
 from reprolm.model import architecture
@@ -26,11 +25,11 @@ from reprolm.model.lora import Lora
 from reprolm.model.weights import Weights, stored_weights
 from reprolm.provenance.trace.history import History, Leg, made_model
 from reprolm.runtime import cluster, hardware
-from reprolm.runtime.launch import launch
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint, loop
-from reprolm.train.loop.runs import RUN_FACTS, Run, short, start_digest
+from reprolm.train.loop.ranks import explaining_out_of_memory, launch_job
+from reprolm.train.loop.runs import REFERENCES, RUN_FACTS, Run, short, start_digest
 from reprolm.train.loop.settings import PhaseSettings
 from reprolm.train.loop.training_job import Branch, Job
 from reprolm.train.phases.objectives import objective_of
@@ -45,7 +44,7 @@ class Outcome:
 
 
 def replay(history: History, first: int | None, tolerance: float) -> Outcome:
-    """From step `first`, or else over the shortest stretch that ends in a checkpoint."""
+    """Replay from step `first`, or else over the shortest stretch that ends in a checkpoint."""
     run, (leg, first, last) = history.run, _stretch(history, first)
     assert run is not None
     home = paths.scratch() / "replay"
@@ -56,35 +55,38 @@ def replay(history: History, first: int | None, tolerance: float) -> Outcome:
         checkpoint.hold(run.checkpoint(last), kept)
         if first:
             checkpoint.hold(_starting_checkpoint(run, leg, first), start)
-        if (run.folder / "reference").is_dir():  # DPO's, taken once before the first step.
-            shutil.copytree(run.folder / "reference", copy.folder / "reference")
+        if (run.folder / REFERENCES).is_dir():  # DPO's, taken once before the first step.
+            shutil.copytree(run.folder / REFERENCES, copy.folder / REFERENCES)
         recorded = files.read_json(kept / paths.CHECKPOINT_FACTS)
-        conditions = recorded.get("conditions") or run.facts()["conditions"][-1]
+        conditions = recorded["conditions"]
         job = _job(history, run, leg, conditions)
         if first:
             job = replace(job, branch=Branch(start, first, leg.sample(first)))
-        if not first or (history.phase == "align" and not (copy.folder / "reference").is_dir()):
+        if not first or (
+            phases.PHASES[history.phase].pairs and not (copy.folder / REFERENCES).is_dir()
+        ):
             job = replace(job, start=_starting_model(history.phase, run.facts()["identity"]))
 
         say(f"Replaying steps {first + 1:,} to {last:,} of {short(run.folder)}")
-        work = partial(_train, job, copy, last, conditions.get("threads"))
+        work = partial(_train, job, copy, last, conditions["threads"])
         try:
-            launch(work, job.parallel, job.hardware, copy.folder)
+            launch_job(work, job, copy.folder)
         except Stopped:
             if last not in copy.steps():
                 raise Stopped("The replay was stopped, and has compared nothing.") from None
 
         before = checkpoint.tensors_in(start) if first else job.starting_weights()
-        excuse = _excuse(job, conditions, recorded.get("since", last) > first)
-        outcome = _compare(copy.checkpoint(last), kept, before, excuse, tolerance)
+        reason = _why_inexact(job, conditions, recorded["since"] > first)
+        outcome = _compare(copy.checkpoint(last), kept, before, reason, tolerance)
         sentence = f"{short(run.checkpoint(last))}, trained again from step {first:,}, "
         outcome = replace(outcome, sentence=sentence + outcome.sentence)
-        return (
-            _against_model(outcome, job, kept) if last == leg.last and made_model(run) else outcome
-        )
+        if last == leg.last and made_model(history.phase, run):
+            return _against_model(outcome, job, kept)
+        return outcome
 
 
 def _stretch(history: History, first: int | None) -> tuple[Leg, int, int]:
+    """The steps at which the replay starts and ends, and the leg that they belong to."""
     run = history.run
     if run is None:
         raise UserError(f"there is no run to replay: {history.title}. Checkpoints are not pulled.")
@@ -114,7 +116,7 @@ def _starting_checkpoint(run: Run, leg: Leg, step: int) -> Path:
 
 def _starting_model(phase: str, identity: Facts) -> Path | None:
     """The folder that the run began from, if it is still the same."""
-    if phase == "pretrain":
+    if phase == phases.PRETRAIN.name:
         if "model.start" not in identity:
             return None
         if identity["model.start"] == digest(files.read_json(paths.MODEL_SPEC)):
@@ -130,16 +132,18 @@ def _starting_model(phase: str, identity: Facts) -> Path | None:
 
 
 def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
+    """The run's job, rebuilt from its identity and a checkpoint's conditions."""
     identity = run.facts()["identity"]
-    # The log of each step is how the replay learns when to stop, which also saves.
-    quiet = {"log_every": 1, "checkpoint_every": leg.last, "checkpoint_minutes": None}
-    phase = params.select(PhaseSettings, identity | conditions | quiet | {"tokens": None})
+    recorded = marks.values_before(PhaseSettings) | identity | conditions
+    # The identity's `tokens` is a checksum, not the setting. Only the stop needs a checkpoint.
+    changes = {"tokens": None, "checkpoint_every": leg.last, "checkpoint_minutes": None}
+    phase = params.select(PhaseSettings, recorded | changes)
     parallel = params.validate(
         ParallelSettings, params.select(ParallelSettings, conditions), run.folder
     )
-    device = conditions.get("device_type", "auto")
+    device = conditions["device_type"]
     gpus = len(hardware.accelerators(device))
-    if device not in ("auto", "cpu") and not gpus:
+    if device != "cpu" and not gpus:
         raise UserError(f"{short(run.folder)} ran on a GPU, and torch sees none here.")
     if 0 < gpus < parallel.ranks and not cluster.find():
         say(f"The run had {parallel.ranks} GPUs, more than are here, so one replays it.")
@@ -165,25 +169,19 @@ def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
     )
 
 
-class _Until(Journal):
-    """Tells the tracker nothing, and asks the loop to save and stop after a step."""
-
-    def __init__(self, last: int, stop: Callable[[], None]) -> None:
-        self._last, self._stop = last, stop
-
-    def write(self, kind: str, **facts: Any) -> None:
-        if facts.get("step") == self._last:
-            self._stop()
-
-
-def _train(job: Job, run: Run, last: int, threads: int | None, world: World) -> None:
-    if threads and threads != torch.get_num_threads():
+def _train(job: Job, run: Run, last: int, threads: int, world: World) -> None:
+    if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
-    loop.train(job, run, _Until(last, world.request_stop), world)
+    message = (
+        f"the device ran out of memory in the replay, at the run's micro-batch of "
+        f"{job.micro_batch}. Free it, or replay on devices like the run's."
+    )
+    with explaining_out_of_memory(lambda: message):
+        loop.train(job, run, world, stop_after=last)
 
 
-def _excuse(job: Job, conditions: Facts, changed: bool) -> str | None:
-    """Why the last bits may differ, if they may."""
+def _why_inexact(job: Job, conditions: Facts, changed: bool) -> str | None:
+    """Why the replay may differ in its last bits; None if it must be exact."""
     device = hardware.pick_device(job.hardware.device)
     if device.type != "cpu":
         return "this is a GPU"
@@ -197,7 +195,7 @@ def _excuse(job: Job, conditions: Facts, changed: bool) -> str | None:
 
 
 def _compare(
-    replayed: Path, kept: Path, before: Weights, excuse: str | None, tolerance: float
+    replayed: Path, kept: Path, before: Weights, reason: str | None, tolerance: float
 ) -> Outcome:
     shapes = checkpoint.shapes(replayed)
     if shapes != checkpoint.shapes(kept):
@@ -212,10 +210,10 @@ def _compare(
     weights = [name for name in shapes if not name.startswith("optimizer.")]
     share = _distance(ours, theirs, weights) / max(_distance(before, theirs, weights), 1e-30)
     apart = f"by {share:.2g} of the distance that these steps moved the weights"
-    if excuse:
+    if reason:
         passed = share <= tolerance
         verdict = f"{'within' if passed else 'past'} the tolerance of {tolerance:g}"
-        return Outcome(passed, f"differs {apart}: {verdict}, which applies as {excuse}.")
+        return Outcome(passed, f"differs {apart}: {verdict}, which applies as {reason}.")
     return Outcome(
         False,
         f"differs in {len(unequal):,} of {len(shapes):,} tensors, such as {unequal[0]}, {apart}. "
@@ -233,7 +231,7 @@ def _distance(ours: Weights, theirs: Weights, names: list[str]) -> float:
 
 
 def _against_model(outcome: Outcome, job: Job, kept: Path) -> Outcome:
-    """The last checkpoint vouches for the model only if they hold the same weights."""
+    """Also check that the phase's model holds the weights of the last checkpoint."""
     model = paths.MODELS / job.name
     names = [name for name, _ in architecture.skeleton(job.config).named_parameters()]
     unequal = _unequal(stored_weights(job.config, model), checkpoint.weights_in(kept), names)

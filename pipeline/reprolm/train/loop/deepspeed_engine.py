@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from reprolm.data.rows.layout import INPUTS
+from reprolm.model.batch import Batch
 from reprolm.model.network import Routed
 from reprolm.runtime.world import World
 from reprolm.train.loop.engine import Engine, State
@@ -107,14 +108,14 @@ class DeepSpeedEngine(Engine):
                     module, config_dict_or_path=self._config(), dtype=self.dtype
                 )
 
-    def _forward(self, rows: Tensor) -> None:
-        self._engine(rows[:, INPUTS], rows)
+    def _forward(self, batch: Batch) -> None:
+        self._engine(batch.rows[:, INPUTS], **batch.tensors())
 
-    def _backward(self, rows: Tensor) -> None:
-        passes = rows.split(self.job.micro_batch)
+    def _backward(self, batch: Batch) -> None:
+        passes = batch.split(self.job.micro_batch)
         for number, micro in enumerate(passes, 1):
             self._engine.set_gradient_accumulation_boundary(number == len(passes))
-            self._engine.backward(self._engine(micro[:, INPUTS], micro).sum())
+            self._engine.backward(self._engine(micro.rows[:, INPUTS], **micro.tensors()).sum())
 
     def _update(self, step: int, lr: float) -> float:
         for group in self._adamw.param_groups:

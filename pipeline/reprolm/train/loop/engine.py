@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from reprolm.data.rows.layout import blank_rows
-from reprolm.model.network import Network
+from reprolm.model.batch import Batch
+from reprolm.model.network import Loss, Network
 from reprolm.model.precision import choose_dtype
 from reprolm.runtime.world import World
-from reprolm.train.loop.objective import Objective
 from reprolm.train.loop.training_job import Job
 
 State = dict[str, Tensor]
 
 
 class Engine(ABC):
+    """One rank's part of the network and its optimizer. All ranks call each method together."""
+
     def __init__(self, job: Job, world: World) -> None:
         self.job, self.world = job, world
         layout = job.parallel
@@ -31,33 +33,37 @@ class Engine(ABC):
         self.pass_rows = job.rank_batch if layout.pp > 1 else job.micro_batch
         """The rows of a rank in the smallest pass that this layout can make."""
 
-    def step(self, step: int, rows: Tensor, lr: float) -> dict[str, float]:
+    def step(self, step: int, batch: Batch, lr: float) -> dict[str, float]:
         """Learn from this rank's share of a batch. Every rank gets the figures of the whole."""
-        layout, batch = self.job.parallel, self.job.phase.batch
-        rows = rows.to(self.world.device, non_blocking=True)
-        units = int(self.world.sum(self.job.objective.units(rows))) // (layout.tp * layout.pp)
+        layout, size = self.job.parallel, self.job.phase.batch
+        batch = batch.to(self.world.device)
+        units = int(self.world.sum(self.job.objective.units(batch))) // (layout.tp * layout.pp)
         # Each token counts the same, wherever it falls. Gradients are then averaged over ranks.
-        self.network.loss_weight, self.network.row_weight = layout.dp / units, layout.dp / batch
-        self._backward(rows)
+        self.network.loss_weight, self.network.row_weight = layout.dp / units, layout.dp / size
+        self._backward(batch)
         norm = self._update(step, lr)
         sums, routing = self._tally()
         figures = {name: total / units for name, total in sums.items()}
         if routing:
-            figures["balance_loss"] = routing[0] / batch
-            figures |= {f"expert_load.{n}": load / batch for n, load in enumerate(routing[1:])}
+            figures["balance_loss"] = routing[0] / size
+            figures |= {f"expert_load.{n}": load / size for n, load in enumerate(routing[1:])}
         return {**figures, "grad_norm": norm, "lr": lr}
 
-    def measure(self, rows: Tensor, objective: Objective | None = None) -> dict[str, float]:
-        """An objective's sums over `pass_rows` rows for each share of the batch. Nothing learns."""
+    def measure(self, batch: Batch, objective: Loss | None = None) -> dict[str, float]:
+        """Sum an objective's figures, with no gradient, over `pass_rows` x `parallel.dp` rows.
+
+        Every rank passes the same batch, and runs its own share of it.
+        """
         self.world.alive()
         self.network.objective = objective or self.job.objective
         with torch.no_grad():
-            self._forward(rows.split(self.pass_rows)[self.share].to(self.world.device))
+            self._forward(batch.split(self.pass_rows)[self.share].to(self.world.device))
         sums, _ = self._tally()
         self.network.objective = self.job.objective
         return sums
 
     def _tally(self) -> tuple[dict[str, float], list[float]]:
+        """The objective's sums and the experts' figures since the last call, over all ranks."""
         tally = self.world.sum(self.network.take_tally(self.world.device))
         values, names = (tally / self.job.parallel.tp).tolist(), self.network.objective.figures
         return dict(zip(names, values, strict=False)), values[len(names) :]
@@ -69,7 +75,7 @@ class Engine(ABC):
         would otherwise make a resumed run's first step differ in its last bits.
         """
         blank = torch.from_numpy(blank_rows(self.pass_rows, self.job.data.length))
-        self._backward(blank.to(self.world.device))
+        self._backward(Batch(blank).to(self.world.device))
         self._update(0, 0.0)
         self._tally()
 
@@ -78,10 +84,10 @@ class Engine(ABC):
             self.network.compile_parts(self.job.phase.compile, layers)
 
     @abstractmethod
-    def _forward(self, rows: Tensor) -> None: ...
+    def _forward(self, batch: Batch) -> None: ...
 
     @abstractmethod
-    def _backward(self, rows: Tensor) -> None:
+    def _backward(self, batch: Batch) -> None:
         """Forward and backward, a micro-batch at a time."""
 
     @abstractmethod
@@ -93,4 +99,5 @@ class Engine(ABC):
         """This rank's part of the fp32 weights and optimizer state, by checkpoint key."""
 
     @abstractmethod
-    def restore(self, read_into: Callable[[State], None]) -> None: ...
+    def restore(self, read_into: Callable[[State], None]) -> None:
+        """Load a checkpoint: `read_into` fills the tensors of a state in place."""

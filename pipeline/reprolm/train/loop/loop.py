@@ -2,21 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from reprolm.core import files
+from reprolm.core import files, phases
 from reprolm.core.errors import Stopped, UserError, say, warn
 from reprolm.core.journal import Journal
-from reprolm.doctor import memory
-from reprolm.runtime import hardware
 from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint
+from reprolm.train.loop.batches import open_batches
 from reprolm.train.loop.engine import Engine
 from reprolm.train.loop.monitor import Monitor
 from reprolm.train.loop.optimizer import local
@@ -25,57 +18,45 @@ from reprolm.train.loop.schedule import Schedule
 from reprolm.train.loop.training_job import Job
 from reprolm.train.loop.validation import probe, validate
 
-OUTCOME = "outcome.json"
 
+def train(
+    job: Job, run: Run, world: World, journal: Journal | None = None, stop_after: int | None = None
+) -> None:
+    """Train from the run's newest checkpoint to the last step, and write the run's outcome.
 
-def train(job: Job, run: Run, journal: Journal, world: World) -> None:
-    with advising(job, world):
-        _train(job, run, journal, world)
-
-
-@contextmanager
-def advising(job: Job, world: World) -> Iterator[None]:
-    """Turn running out of memory into advice."""
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if not hardware.ran_out_of_memory(error):
-            raise
-        raise UserError(memory.after_running_out(job, world.device)) from None
-
-
-def _train(job: Job, run: Run, journal: Journal, world: World) -> None:
+    On a request to stop, or after step `stop_after`, it saves and raises `Stopped`.
+    """
     world.alive()
-    if world.leads:
-        journal.write("tags", values={"hardware.device": hardware.describe(world.device)})
     engine = make_engine(job, world)
-    job.objective.prepare(engine, run.folder)
+    batches = open_batches(engine, run.folder)
     checkpoints, schedule = Checkpoints(engine, run), Schedule(job.lr, job.steps, job.phase)
     start = checkpoints.resume()
 
     with Monitor(engine, run.log, journal, start) as monitor:
         if world.any(world.leads and _owes_validation(job, run, start))[0]:
             with monitor.paused():
-                monitor.record(start, validate(engine))
-        for step, rows in batches(engine, start):
+                monitor.record(start, validate(engine, batches))
+        for step in range(start, job.steps):
             world.alive()
-            done, figures = step + 1, engine.step(step, rows, schedule.lr(step))
-            _require_finite(done, figures, run)
+            done, figures = step + 1, engine.step(step, batches.at(step), schedule.lr(step))
+            _require_finite(job, run, done, figures)
             monitor.step(done, figures)
-            stop, overdue = world.any(world.stop_requested, checkpoints.overdue())
+            stop, overdue = world.any(
+                world.stop_requested or done == stop_after, checkpoints.overdue()
+            )
             with monitor.paused():
                 if _validates(job, done) and not stop:
-                    monitor.record(done, validate(engine))
+                    monitor.record(done, validate(engine, batches))
                 if stop or overdue or checkpoints.due(done):
                     checkpoints.save(done)
             if stop:
                 raise Stopped(f"{job.name}: saved step {done} and stopped. `dvc repro` resumes.")
-        final, sample = validate(engine), probe(engine)
-        _require_finite(job.steps, {**final, "loss": sample["loss"]}, run)
+        final, sample = validate(engine, batches), probe(engine)
+        _require_finite(job, run, job.steps, {**final, "loss": sample["loss"]})
         monitor.record(job.steps, final)
     if world.leads:
         outcome = {"validation": final, "val_tokens": job.phase.val_tokens, "probe": sample}
-        files.write_json(run.folder / OUTCOME, outcome)
+        files.write_json(run.outcome, outcome)
 
 
 def _validates(job: Job, done: int) -> bool:
@@ -83,7 +64,7 @@ def _validates(job: Job, done: int) -> bool:
 
 
 def _owes_validation(job: Job, run: Run, start: int) -> bool:
-    """A stop saves at once, and leaves its step's validation to the run that resumes."""
+    """Whether the run stopped at a validation step: it then saves without validating."""
     if not (_validates(job, start) and start in run.steps()):
         return False
     return not any(entry["step"] == start and "val_loss" in entry for entry in read_log(run.log))
@@ -99,35 +80,21 @@ def make_engine(job: Job, world: World) -> Engine:
     return TorchEngine(job, world)
 
 
-def batches(engine: Engine, start: int) -> Iterator[tuple[int, Tensor]]:
-    """This rank's share of each step's rows, read while the step before runs."""
-    job = engine.job
-
-    def read(step: int) -> Tensor:
-        first = job.sample(step) + engine.share * job.rank_batch
-        rows = torch.from_numpy(job.data.rows(first, first + job.rank_batch))
-        return hardware.staged_for(rows, engine.world.device)
-
-    with ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(read, min(start, job.steps - 1))
-        for step in range(start, job.steps):
-            rows, upcoming = upcoming.result(), reader.submit(read, min(step + 1, job.steps - 1))
-            yield step, rows
-
-
-def _require_finite(done: int, figures: dict[str, float], run: Run) -> None:
+def _require_finite(job: Job, run: Run, done: int, figures: dict[str, float]) -> None:
     for name, value in figures.items():
         if not math.isfinite(value):
             kept = [step for step in run.steps() if step < done]
             advice = "Lower the learning rate."
             if kept:
                 advice = f"The last good checkpoint is {run.checkpoint(kept[-1])}. {advice}"
-            if kept and run.folder.parents[1].name == "pretrain":
+            if kept and job.name == phases.PRETRAIN.name:
                 advice += f" Or branch from it, with pretrain.skip_steps={done - kept[-1]} or more."
             raise UserError(f"{name} is {value} at step {done}. {advice}")
 
 
 class Checkpoints:
+    """Decides when a run saves, and which checkpoint it resumes from."""
+
     def __init__(self, engine: Engine, run: Run) -> None:
         self._engine, self._job, self._world, self._run = engine, engine.job, engine.world, run
         self._saved = time.monotonic()
@@ -183,7 +150,7 @@ class Checkpoints:
         state = self._engine.state()
         # A step's loss comes before its update, and so says nothing of the weights after it.
         if self._world.any(not all(local(tensor).isfinite().all() for tensor in state.values()))[0]:
-            _require_finite(done, {"a weight": math.nan}, self._run)
+            _require_finite(job, self._run, done, {"a weight": math.nan})
         checkpoint.save(self._run.checkpoint(done), state, facts, self._world)
         if self._world.leads:
             self._run.prune(job.phase.keep_last)

@@ -18,7 +18,7 @@ from reprolm.train.loop.engine import Engine
 class Monitor(ExitStack):
     """Every rank has one, and only the first rank's writes anything."""
 
-    def __init__(self, engine: Engine, log: Path, journal: Journal, step: int) -> None:
+    def __init__(self, engine: Engine, log: Path, journal: Journal | None, step: int) -> None:
         super().__init__()
         job, world = engine.job, engine.world
         self._job, self._world, self._log, self._journal = job, world, log, journal
@@ -54,7 +54,8 @@ class Monitor(ExitStack):
     def record(self, done: int, figures: dict[str, float]) -> None:
         if not self._world.leads or not figures:
             return
-        self._journal.log(done, figures)
+        if self._journal:
+            self._journal.log(done, figures)
         try:
             with self._log.open("a") as file:
                 file.write(f"\n{json.dumps({'step': done, **figures})}")

@@ -1,43 +1,34 @@
 """What the loop minimises. Pretraining and SFT differ only in their rows, so they share one."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from reprolm.data.rows.layout import TARGETS
-
-if TYPE_CHECKING:
-    from reprolm.train.loop.engine import Engine
-
-Scorer = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""A `loss.Head`."""
+from reprolm.model.batch import Batch
+from reprolm.model.loss import Scorer
+from reprolm.model.network import Loss
 
 
-class Objective(Protocol):
-    @property
-    def figures(self) -> tuple[str, ...]:
-        """The names of what `sums` returns, the loss first."""
+class Objective(Loss, Protocol):
+    """A loss that is a mean over some unit, such as a token or a pair. It must be picklable.
 
-    def units(self, rows: Tensor) -> Tensor:
-        """How many things in these rows the loss is a mean over."""
+    It trains on the job's stored rows, unless it is also a `batches.MakesBatches`.
+    """
 
-    def sums(self, head: Scorer, hidden: Tensor, rows: Tensor) -> Tensor: ...
-
-    def prepare(self, engine: "Engine", folder: Path) -> None:
-        """Called while the engine still has the starting weights. `folder` is the run's."""
+    def units(self, batch: Batch) -> Tensor:
+        """How many things in this batch the loss is a mean over."""
 
 
 class NextToken:
+    """The cross-entropy of each token that has a target."""
+
     figures = ("loss",)
 
-    def units(self, rows: Tensor) -> Tensor:
-        return (rows[:, TARGETS] >= 0).sum()
+    def units(self, batch: Batch) -> Tensor:
+        return (batch.rows[:, TARGETS] >= 0).sum()
 
-    def sums(self, head: Scorer, hidden: Tensor, rows: Tensor) -> Tensor:
-        return head(hidden, rows[:, TARGETS], torch.ones_like(rows[:, TARGETS]))[0][None]
-
-    def prepare(self, engine: "Engine", folder: Path) -> None:
-        pass
+    def sums(self, head: Scorer, hidden: Tensor, batch: Batch) -> Tensor:
+        targets = batch.rows[:, TARGETS]
+        return head(hidden, targets, torch.ones_like(targets))[0][None]

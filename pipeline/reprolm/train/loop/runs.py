@@ -1,6 +1,6 @@
 """The folder of one training run: what it is, its checkpoints and its log. No torch is needed.
 
-    .reprolm/STAGE/FINGERPRINT/run-N/{run.json, log.jsonl, model/, step-000100/, ...}
+    .reprolm/PHASE/FINGERPRINT/run-N/{run.json, log.jsonl, model/, step-000100/, ...}
 
 A fingerprint gets a second run when its first has finished and the code changes.
 """
@@ -21,6 +21,7 @@ CHECKPOINT_FORMAT = 1
 RUN_FACTS, RUN_FORMAT = "run.json", 1
 # What an objective measures with the starting weights, before the first step.
 REFERENCES = "reference"
+Facts = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,22 @@ class Run:
     def model(self) -> Path:
         """The configuration and tokenizer, which make a checkpoint a whole model."""
         return self.folder / "model"
+
+    @property
+    def outcome(self) -> Path:
+        """The final validation and the probe, written after the last step."""
+        return self.folder / "outcome.json"
+
+    def create(self, identity: Facts, conditions: Facts, lineage: Facts) -> None:
+        facts = {
+            "format": RUN_FORMAT,
+            "key": uuid.uuid4().hex,
+            "finished": False,
+            "identity": identity,
+            "conditions": [conditions],
+            "lineage": lineage,
+        }
+        files.write_json(self.folder / RUN_FACTS, facts)
 
     def facts(self) -> dict[str, Any]:
         facts = files.read_json(self.folder / RUN_FACTS)
@@ -58,11 +75,11 @@ class Run:
         `since` is the step from which the run has been under these conditions without a change.
         """
         facts, earlier = self.facts(), [other for other in self.steps() if other < step]
-        conditions, since = {**facts.get("conditions", [{}])[-1], **machine}, 0
+        conditions, since = {**facts["conditions"][-1], **machine}, 0
         if earlier:
             before = _facts_of(self.checkpoint(earlier[-1]))
             since = before["since"] if before.get("conditions") == conditions else earlier[-1]
-        return {"conditions": conditions, "since": since, "lineage": facts.get("lineage", {})}
+        return {"conditions": conditions, "since": since, "lineage": facts["lineage"]}
 
     def surplus(self, last: int, milestones: bool = False) -> list[Path]:
         """The checkpoints that are neither among the newest nor kept for good."""
@@ -78,11 +95,12 @@ class Run:
 
 
 def _is_milestone(checkpoint: Path) -> bool:
-    """Marked when it was saved, so that a later `keep_every` cannot take it back."""
+    """Whether `keep_every` marked it when it was saved. A later value does not undo that."""
     return bool(_facts_of(checkpoint).get("kept"))
 
 
 def _facts_of(checkpoint: Path) -> dict[str, Any]:
+    """Empty for a damaged checkpoint."""
     try:
         return files.read_json(checkpoint / CHECKPOINT_FACTS)
     except UserError:
@@ -90,7 +108,7 @@ def _facts_of(checkpoint: Path) -> dict[str, Any]:
 
 
 def source_checksums() -> dict[str, str]:
-    """Of each source's training tokens, so that a change of one leaves the others traceable."""
+    """A checksum of each source's tokens, so that a change of one leaves the others traceable."""
     manifest = files.read_manifest(paths.TOKENS)
     return {
         source: files.digest([manifest["files"][f"{shard['path']}.bin"] for shard in shards])
@@ -99,7 +117,7 @@ def source_checksums() -> dict[str, str]:
 
 
 def lineage() -> dict[str, Any]:
-    """What the order of pretraining's data depends on, and its identity holds only checksums of."""
+    """What `trace` needs beyond a pretraining run's identity: its sources, and its parent."""
     branch = files.read_json(paths.BRANCH_SPEC)
     parent = branch["name"] and {"name": branch["name"], **branch["facts"]}
     return {"sources": source_checksums(), "parent": parent}
@@ -123,71 +141,87 @@ def read_log(log: Path) -> list[dict[str, float]]:
 
 
 def start_digest(model: Path) -> str:
-    """Of a phase's model. Not of its probe, whose last digits depend on the layout that took it."""
+    """A checksum of a model's folder, less its probe, whose last digits depend on the layout."""
     inside = (path for path in model.iterdir() if path.name != paths.PROBE)
     return files.digest({path.name: files.sha256(path) for path in inside})
 
 
-def all_runs(stage: str = "*") -> list[Run]:
-    """Oldest first."""
-    found = paths.scratch().glob(f"{stage}/*/run-*/{RUN_FACTS}")
+def pattern(phase: str) -> str:
+    """A glob for the folders of a phase's runs."""
+    return f"{phase}/*/run-*"
+
+
+def all_runs(phase: str = "*") -> list[Run]:
+    """The runs of a phase, or of every phase, oldest first."""
+    found = paths.scratch().glob(f"{pattern(phase)}/{RUN_FACTS}")
     return [Run(path.parent) for path in sorted(found, key=lambda p: p.parent.stat().st_mtime)]
 
 
 def open_run(
-    work: Path, identity: dict[str, Any], conditions: dict[str, Any], accepted: Sequence[str] = ()
+    phase: str,
+    work: Path,
+    identity: Facts,
+    conditions: Facts,
+    lineage: Facts,
+    accepted: Sequence[str] = (),
 ) -> Run:
-    """The run to go on with in the locked folder `work`, or a new one.
+    """The run of `phase` to go on with in the locked folder `work`, or a new one.
 
     `identity` is what the fingerprint covers. `conditions` (code, layout) may change under an
     unfinished run, but a finished one stands only for the code that made it, and for the
     `accepted` code.
     """
-    stage, number = work.parent.name, 1
     numbers = sorted(int(path.parent.name[4:]) for path in work.glob(f"run-*/{RUN_FACTS}"))
-    found = [Run(work / f"run-{each}") for each in reversed(numbers)]
-    for run in found:
-        facts = run.facts()
-        same_code = facts["conditions"][-1]["code"] in (conditions["code"], *accepted)
-        if facts["finished"] and same_code and identity["steps"] in run.steps():
-            changed = _differences(facts["conditions"][-1], conditions)
-            say(
-                f"{stage}: this run has finished before{changed and ', under another ' + changed}. "
-                f"Using its weights. To train it again: reprolm checkpoints prune --keep 0 "
-                f"{shlex.quote(str(run.folder))}"
-            )
-            return run
-    for run in (run for run in found if not run.facts()["finished"]):
-        history = run.facts()["conditions"] if run.steps() else []
-        if not history:  # Nothing of the earlier attempts will be in the weights.
-            attempts.forget(run.folder)
-            if run.facts()["conditions"][-1] != conditions:
-                files.remove(run.folder / REFERENCES)
-        if history[-1:] != [conditions]:
-            if history:
-                say(f"{stage}: resuming under another {_differences(history[-1], conditions)}.")
-            run.update(conditions=[*history, conditions])
-        return run
-    if found:
-        number = numbers[-1] + 1
+    found = [Run(work / f"run-{number}") for number in reversed(numbers)]
+    if run := next((r for r in found if _reusable(r, [conditions["code"], *accepted])), None):
+        say(f"{phase}: {_reuse_notice(run, conditions)}")
+    elif run := next((r for r in found if not r.facts()["finished"]), None):
+        _resume(phase, run, conditions)
+    else:
+        _explain_fresh_start(phase, identity, repeated=bool(found))
+        run = Run(work / f"run-{max(numbers, default=0) + 1}")
+        run.create(identity, conditions, lineage)
+    return run
+
+
+def _reusable(run: Run, codes: list[str]) -> bool:
+    """Whether one of these codes finished the run, and its last checkpoint is still there."""
+    facts = run.facts()
+    same_code = facts["conditions"][-1]["code"] in codes
+    return facts["finished"] and same_code and facts["identity"]["steps"] in run.steps()
+
+
+def _reuse_notice(run: Run, conditions: Facts) -> str:
+    changed = _differences(run.facts()["conditions"][-1], conditions)
+    return (
+        f"this run has finished before{changed and ', under another ' + changed}. "
+        f"Using its weights. To train it again: reprolm checkpoints prune --keep 0 "
+        f"{shlex.quote(str(run.folder))}"
+    )
+
+
+def _resume(phase: str, run: Run, conditions: Facts) -> None:
+    """Record the conditions under which an unfinished run goes on."""
+    history = run.facts()["conditions"]
+    if not run.steps():  # Nothing of the earlier attempts will be in the weights.
+        attempts.forget(run.folder)
+        if history[-1] != conditions:
+            files.remove(run.folder / REFERENCES)
+        run.update(conditions=[conditions])
+    elif history[-1] != conditions:
+        say(f"{phase}: resuming under another {_differences(history[-1], conditions)}.")
+        run.update(conditions=[*history, conditions])
+
+
+def _explain_fresh_start(phase: str, identity: Facts, repeated: bool) -> None:
+    if repeated:
         say(
-            f"{stage}: starting afresh, as the finished run had other code or has been pruned. If "
+            f"{phase}: starting afresh, as the finished run had other code or has been pruned. If "
             "an edit of the code was harmless, stop and run `reprolm keep`."
         )
-    elif others := all_runs(stage):
+    elif others := all_runs(phase):
         changed = _differences(others[-1].facts()["identity"], identity)
-        say(f"{stage}: starting afresh. {others[-1].folder} stays; it has another {changed}.")
-    run = Run(work / f"run-{number}")
-    facts = {
-        "key": uuid.uuid4().hex,
-        "finished": False,
-        "identity": identity,
-        "conditions": [conditions],
-        # Only pretraining's identity names a tokenizer, and only it can branch.
-        "lineage": lineage() if "tokenizer" in identity else {},
-    }
-    files.write_json(run.folder / RUN_FACTS, {"format": RUN_FORMAT, **facts})
-    return run
+        say(f"{phase}: starting afresh. {others[-1].folder} stays; it has another {changed}.")
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:

@@ -5,11 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, WrapValidator, model_validator
 
+from reprolm.core.marks import HARMLESS, Through
 from reprolm.core.params import Above0, Count, Positive, Settings, Share
 from reprolm.runtime.settings import ParallelSettings
 
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[Count, Field(lt=2**63)]
+Trial = Annotated[bool, Through("steps")]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -21,15 +23,15 @@ def _size_or_auto(value: object, validate: Callable[[object], object]) -> object
 
 
 class PhaseSettings(Settings):
-    steps: Count | None = None
+    steps: Annotated[Count | None, Through("steps")] = None
     """The length. Set exactly one of steps, tokens and epochs."""
-    tokens: Positive | None = None
+    tokens: Annotated[Positive | None, Through("steps")] = None
     """Rounded up to a whole step."""
-    epochs: Above0 | None = None
+    epochs: Annotated[Above0 | None, Through("steps")] = None
     """Rounded down to a whole step."""
     batch: Positive = 16
     """Sequences in a step, over all ranks."""
-    micro_batch: Annotated[Positive | Literal["auto"], WrapValidator(_size_or_auto)] = 16
+    micro_batch: Annotated[Positive | Literal["auto"], WrapValidator(_size_or_auto), HARMLESS] = 16
     """The most sequences that a device takes at once, or auto. It never changes the gradient."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """With muon, the layers' matrices use Muon and the rest AdamW."""
@@ -51,23 +53,23 @@ class PhaseSettings(Settings):
     """Where cosine and wsd end, as a multiple of the peak rate."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """auto is bf16 where the processor has it. Master weights are always fp32."""
-    compile: Literal["none", "default", "max-autotune"] = "default"
+    compile: Annotated[Literal["none", "default", "max-autotune"], HARMLESS] = "default"
     """The torch.compile mode."""
-    recompute: bool = False
+    recompute: Annotated[bool, HARMLESS] = False
     """Recompute each layer in the backward pass, to save memory."""
-    val_tokens: Positive = 1_000_000
+    val_tokens: Annotated[Positive, HARMLESS] = 1_000_000
     """Validation reads at most about this many tokens of each source."""
-    val_every: Positive = 1000
+    val_every: Annotated[Positive, HARMLESS] = 1000
     """Steps between validations. This and the keys below rerun nothing."""
-    log_every: Positive = 10
+    log_every: Annotated[Positive, HARMLESS] = 10
     """Steps between points of the curves."""
-    checkpoint_every: Positive = 1000
+    checkpoint_every: Annotated[Positive, HARMLESS] = 1000
     """Steps between checkpoints."""
-    checkpoint_minutes: Above0 | None = 30.0
+    checkpoint_minutes: Annotated[Above0 | None, HARMLESS] = 30.0
     """A checkpoint is also due after this long; null goes by steps alone."""
-    keep_last: Positive = 2
+    keep_last: Annotated[Positive, HARMLESS] = 2
     """How many of the newest checkpoints stay."""
-    keep_every: Positive | None = None
+    keep_every: Annotated[Positive | None, HARMLESS] = None
     """A checkpoint is made and kept for good at each multiple of this step."""
 
     @model_validator(mode="after")

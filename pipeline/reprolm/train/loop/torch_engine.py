@@ -15,6 +15,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 
 from reprolm.data.rows.layout import INPUTS
+from reprolm.model.batch import Batch
 from reprolm.model.network import EMBEDDING
 from reprolm.runtime.heap import keep_freed_memory
 from reprolm.runtime.world import World
@@ -74,6 +75,7 @@ class TorchEngine(Engine):
 
     @torch.no_grad()
     def _fill(self) -> State:
+        """Move the network to its device, with this rank's part of the starting weights."""
         network = self.network
         tied = network.config.tie_word_embeddings and network.first and network.last
         network.to_empty(device=self.world.device)
@@ -85,6 +87,7 @@ class TorchEngine(Engine):
         return dict(weights)
 
     def _connect(self, mesh: DeviceMesh) -> None:
+        """Set up DDP and the pipeline, and list the gradients that `_update` must sum itself."""
         layout = self.job.parallel
         if layout.zero == 0 and layout.dp > 1:
             self._model = DistributedDataParallel(self.network, gradient_as_bucket_view=True)
@@ -132,29 +135,30 @@ class TorchEngine(Engine):
         at_both_ends = name == EMBEDDING and layout.pp > 1 and self.job.config.tie_word_embeddings
         return layout.dp * layout.tp / pieces * (2 if at_both_ends else 1)
 
-    def _through_pipeline(self, run: Callable[..., object], rows: Tensor) -> None:
+    def _through_pipeline(self, run: Callable[..., object], batch: Batch) -> None:
+        rows = batch.rows
         inputs = (rows[:, INPUTS].contiguous(),) if self.network.first else ()
-        run(*inputs, target=rows if self.network.last else None, rows=rows)
+        run(*inputs, target=rows if self.network.last else None, **batch.tensors())
 
-    def _forward(self, rows: Tensor) -> None:
+    def _forward(self, batch: Batch) -> None:
         if self._pipeline:
-            self._through_pipeline(self._pipeline.eval, rows)
+            self._through_pipeline(self._pipeline.eval, batch)
         else:
-            self.network(rows[:, INPUTS], rows)
+            self.network(batch.rows[:, INPUTS], **batch.tensors())
         # Without a backward pass FSDP leaves weights gathered, and they would go stale.
         for module in self.network.modules():
             if hasattr(module, "reshard"):
                 module.reshard()  # type: ignore[operator]
 
-    def _backward(self, rows: Tensor) -> None:
+    def _backward(self, batch: Batch) -> None:
         if self._pipeline:
-            self._through_pipeline(self._pipeline.step, rows)
+            self._through_pipeline(self._pipeline.step, batch)
             return
-        passes = rows.split(self.job.micro_batch)
+        passes = batch.split(self.job.micro_batch)
         for number, micro in enumerate(passes, 1):
             hold = number < len(passes) and self._model is not self.network
             with self._model.no_sync() if hold else nullcontext():
-                self._model(micro[:, INPUTS], micro).backward()
+                self._model(micro.rows[:, INPUTS], **micro.tensors()).backward()
 
     @torch.no_grad()
     def _update(self, step: int, lr: float) -> float:

@@ -31,14 +31,19 @@ class Branch:
 
 @dataclass(frozen=True)
 class Job:
+    """A phase's model, data and settings. It is pickled and sent to the ranks."""
+
     name: str
+    """Of the phase, as in `core/phases.py`."""
     config: PreTrainedConfig
     start: Path | None
     """A folder of starting weights; None draws them from the seed."""
     data: Mixture
     val: Mapping[str, Dataset]
     masked: bool
+    """Whether attention stays within each document or conversation of a row."""
     token_bytes: np.ndarray
+    """The UTF-8 length of each token, for bits per byte."""
     lr: float
     steps: int
     phase: PhaseSettings
@@ -56,7 +61,7 @@ class Job:
         return lambda name: drawn(name) if ".lora_" in name else stored(name)
 
     def sample(self, step: int) -> int:
-        """The number of a step's first sample: the whole of the data position."""
+        """The number of a step's first sample. It is all that a resume needs to find its data."""
         first_step, first = (self.branch.step, self.branch.sample) if self.branch else (0, 0)
         return first + (step - first_step) * self.phase.batch
 
@@ -87,8 +92,9 @@ class Job:
     @cached_property
     def micro_batch(self) -> int:
         limit = self.phase.micro_batch
-        assert limit != "auto", "memory.fitted settles it"
+        assert limit != "auto", "Checks.fit_memory settles it"
         return next(size for size in self.micro_batches if size <= limit)
 
     def changed(self, **phase: object) -> Self:
+        """A copy with other values for these settings of its phase."""
         return replace(self, phase=self.phase.model_copy(update=phase))

@@ -1,40 +1,24 @@
 """SFT and DPO as jobs for the one training loop."""
 
-from pathlib import Path
-
-from reprolm.core import files, paths, phases
+from reprolm.core import paths, phases
 from reprolm.core.errors import UserError
-from reprolm.core.stage import Stage
 from reprolm.data.rows import chat_rows
 from reprolm.data.rows.vocabulary import TEMPLATE, Vocabulary
 from reprolm.model import architecture
 from reprolm.model.lora import Lora
+from reprolm.train.loop.identity import Inputs
 from reprolm.train.loop.mixture import Mixture
 from reprolm.train.loop.objective import Objective
-from reprolm.train.loop.phase import count_steps, for_trial, run_phase, write_curves
+from reprolm.train.loop.planning import count_steps, for_trial
 from reprolm.train.loop.runs import start_digest
 from reprolm.train.loop.training_job import Job
 from reprolm.train.phases.finetune_settings import FineTuneParams, FineTuning
 
 
-def fine_tune(
-    stage: Stage, settings: FineTuneParams, phase: FineTuning, objective: Objective, out: Path
-) -> None:
-    """Train the phase before `out` on the chat data of the same name, or skip it without any."""
-    name, start = out.name, phases.last_trained(before=phases.PHASES[out.name]).model
-    if not chat_rows.open_chats(name, "train"):
-        stage.announce()
-        files.write_json(files.fresh_folder(out) / paths.SKIPPED, {"empty": f"{name}.sources"})
-        write_curves(name, [])
-        stage.record({"steps": 0})
-        return
-    inputs = {"start": start_digest(start), "tokens": chat_rows.checksum(name)}
-    inputs |= phase.model_dump(include={"beta"})
-    run_phase(stage, plan(settings, phase, objective, out), inputs, out, template=True)
-
-
-def plan(settings: FineTuneParams, phase: FineTuning, objective: Objective, out: Path) -> Job:
-    name, start = out.name, phases.last_trained(before=phases.PHASES[out.name]).model
+def plan(kind: phases.Phase, settings: FineTuneParams, objective: Objective) -> tuple[Job, Inputs]:
+    """The job that trains the model of the last phase before `kind` on the rows of `kind`."""
+    name, start = kind.name, phases.last_trained(before=kind).model
+    phase: FineTuning = getattr(settings, name)
     sources = chat_rows.open_chats(name, "train")
     phase = for_trial(phase, settings.parallel) if settings.trial else phase
     if phase.lora_rank and not phase.lora_embeddings and not (start / TEMPLATE).exists():
@@ -45,7 +29,7 @@ def plan(settings: FineTuneParams, phase: FineTuning, objective: Objective, out:
     vocabulary = Vocabulary.load(paths.TOKENIZER)
     sizes = {source: len(rows) for source, rows in sources.items()}
     data = Mixture(sources, sizes, settings.seed)
-    return Job(
+    job = Job(
         name=name,
         config=architecture.from_folder(start, vocabulary),
         start=start.absolute(),
@@ -61,6 +45,7 @@ def plan(settings: FineTuneParams, phase: FineTuning, objective: Objective, out:
         objective=objective,
         lora=adapters(phase),
     )
+    return job, Inputs(settings, {"start": start_digest(start), "tokens": chat_rows.checksum(name)})
 
 
 def adapters(phase: FineTuning) -> Lora | None:

@@ -4,8 +4,9 @@ The reference model is the starting one. Its margin on each pair is taken once, 
 step, and kept with the run. So it cannot drift or be lost in a resume, and takes no device memory.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +18,11 @@ from reprolm.core import files
 from reprolm.core.errors import Stopped
 from reprolm.core.progress import Progress
 from reprolm.data.rows.layout import POSITIONS, TARGETS, Dataset, spread
+from reprolm.model.batch import Batch
+from reprolm.model.loss import Scorer
+from reprolm.train.loop.batches import Batches, StoredBatches, passes
 from reprolm.train.loop.engine import Engine
-from reprolm.train.loop.objective import Scorer
 from reprolm.train.loop.runs import REFERENCES
-from reprolm.train.loop.validation import passes
-
-# A fourth line of each row holds its pairs' reference margins, as the bits of float64s. That way
-# they stay with their row through micro-batches and pipelines.
-REFERENCE = 3
-Margins = dict[int, np.ndarray]
 
 
 def _replies(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,24 +36,31 @@ def _by_pair(values: Tensor, pair: Tensor) -> Tensor:
     return torch.zeros_like(values, dtype=torch.float64).scatter_add_(1, pair, values.double())
 
 
-@dataclass
+def _margins(head: Scorer, hidden: Tensor, rows: Tensor) -> Tensor:
+    """For each pair, the log-probability of its chosen reply less that of its rejected one."""
+    pair, side = _replies(rows)
+    with torch.no_grad():
+        _, losses = head(hidden, rows[:, TARGETS], side)
+    return _by_pair(-losses * side, pair)
+
+
+@dataclass(frozen=True)
 class Preference:
+    """DPO's loss, as a mean over pairs."""
+
     beta: float
     figures = ("loss", "margin", "accuracy")
-    _watched: list[Tensor] | None = field(default=None, init=False)
 
-    def units(self, rows: Tensor) -> Tensor:
-        pair, side = _replies(rows)
+    def units(self, batch: Batch) -> Tensor:
+        pair, side = _replies(batch.rows)
         return (_by_pair(side.abs(), pair) > 0).sum()
 
-    def sums(self, head: Scorer, hidden: Tensor, rows: Tensor) -> Tensor:
+    def sums(self, head: Scorer, hidden: Tensor, batch: Batch) -> Tensor:
+        rows = batch.rows
         pair, side = _replies(rows)
-        with torch.no_grad():
-            _, losses = head(hidden, rows[:, TARGETS], side)
-        ahead, present = _by_pair(-losses * side, pair), _by_pair(side.abs(), pair) > 0
-        if self._watched is not None:
-            self._watched.append(ahead)
-        reference = rows[:, REFERENCE].view(torch.float64) if rows.shape[1] > REFERENCE else ahead
+        ahead, present = _margins(head, hidden, rows), _by_pair(side.abs(), pair) > 0
+        # The engine's warm-up and the trials of `plan` and `doctor` have no reference.
+        reference = ahead if batch.reference is None else batch.reference
         margin = self.beta * (ahead - reference)
         sums = (
             (torch.stack([-logsigmoid(margin), margin, margin > 0]) * present).sum((1, 2)).float()
@@ -68,75 +72,95 @@ class Preference:
             sums = torch.cat([sums[:1] + (surrogate - surrogate.detach()), sums[1:]])
         return sums
 
-    def prepare(self, engine: Engine, folder: Path) -> None:
+    def batches(self, engine: Engine, folder: Path) -> Batches:
+        return _ReferencedBatches(engine, folder / REFERENCES)
+
+
+class _ReferencedBatches:
+    """The stored rows, with the reference model's margins in `Batch.reference`."""
+
+    def __init__(self, engine: Engine, folder: Path) -> None:
         job, drawn = engine.job, dict[str, set[int]]()
+        self._job, self._stored = job, StoredBatches(engine)
         for name, index in map(job.data.locate, range(job.sample(job.steps))):
             drawn.setdefault(name, set()).add(index)
-        train = {name: sorted(drawn.get(name, ())) for name in job.data.sources}
-        val = {name: spread(rows, job.phase.val_tokens) for name, rows in job.val.items()}
-        sources = self._referenced(engine, job.data.sources, train, folder / REFERENCES / "train")
-        held_out = self._referenced(
-            engine, job.val, val, folder / REFERENCES / f"val-{job.phase.val_tokens}"
-        )
-        engine.job = replace(job, data=replace(job.data, sources=sources), val=held_out)
+        self._train: dict[str, dict[int, np.ndarray]] = {}
+        for name, dataset in job.data.sources.items():
+            indices = sorted(drawn.get(name, ()))
+            table = _reference(engine, dataset, indices, folder / "train" / f"{name}.npy")
+            self._train[name] = dict(zip(indices, table, strict=True))
+        cap = job.phase.val_tokens
+        self._val = {
+            name: _reference(engine, rows, spread(rows, cap), folder / f"val-{cap}" / f"{name}.npy")
+            for name, rows in job.val.items()
+        }
 
-    def _referenced(
-        self,
-        engine: Engine,
-        sources: Mapping[str, Dataset],
-        wanted: dict[str, list[int]],
-        folder: Path,
-    ) -> dict[str, Dataset]:
-        result: dict[str, Dataset] = {}
-        for name, dataset in sources.items():
-            path = folder / f"{name}.npy"
-            table = np.load(path) if path.exists() else np.zeros((0, 0))
-            table = table[: min(engine.world.gather(len(table)))]
-            if len(table) < len(wanted[name]):
-                table = self._measure(engine, dataset, wanted[name], list(table))
-                if engine.world.leads:
-                    with files.atomic(path) as partial, partial.open("wb") as file:
-                        np.save(file, table)
-            if len(table) < len(wanted[name]):
-                raise Stopped(
-                    f"{engine.job.name}: stopped before the first step. `dvc repro` resumes."
-                )
-            result[name] = _Referenced(dataset, dict(zip(wanted[name], table, strict=True)))
-        return result
+    def at(self, step: int) -> Batch:
+        places = map(self._job.data.locate, self._stored.samples(step))
+        return _with_reference(self._stored.at(step), (self._train[n][i] for n, i in places))
 
-    def _measure(
-        self, engine: Engine, dataset: Dataset, indices: list[int], found: list[np.ndarray]
-    ) -> np.ndarray:
-        """A line of margins for each of these rows, going on from `found` until asked to stop."""
-        world = engine.world
-        speaks = engine.network.last and world.rank % engine.job.parallel.tp == 0
-        with Progress("reference", len(indices), "seq", len(found), world.leads) as progress:
-            for rows in passes(engine, dataset, indices[len(found) :]):
-                self._watched = []
-                engine.measure(rows)
-                mine = torch.cat(self._watched).cpu().numpy() if speaks else None
-                self._watched = None
-                margins = np.concatenate([part for part in world.gather(mine) if part is not None])
-                lines = [
-                    np.trim_zeros(line, "b").copy() for line in margins[: len(indices) - len(found)]
-                ]
-                found += lines
-                progress.advance(len(lines))
-                if world.any(world.stop_requested)[0]:
-                    break
-        table = np.zeros((len(found), max(map(len, found), default=0)))
-        for line, margins in zip(table, found, strict=True):
-            line[: len(margins)] = margins
-        return table
+    def held_out(self, source: str) -> Iterator[Batch]:
+        lines = iter(self._val[source])
+        for batch in self._stored.held_out(source):
+            yield _with_reference(batch, islice(lines, len(batch.rows)))
 
 
-class _Referenced:
-    def __init__(self, dataset: Dataset, margins: Margins) -> None:
-        self.length, self._dataset, self._margins = dataset.length, dataset, margins
+def _with_reference(batch: Batch, lines: Iterable[np.ndarray]) -> Batch:
+    """`lines` has the margins of each row in turn. Blank rows at the end need none."""
+    reference = np.zeros(batch.rows[:, TARGETS].shape)
+    for row, line in zip(reference, lines, strict=False):
+        row[: len(line)] = line
+    return replace(batch, reference=torch.from_numpy(reference))
 
-    def __len__(self) -> int:
-        return len(self._dataset)
 
-    def row(self, index: int) -> np.ndarray:
-        line = np.pad(self._margins[index], (0, self.length - len(self._margins[index])))
-        return np.vstack([self._dataset.row(index), line.view(np.int64)])
+def _reference(engine: Engine, dataset: Dataset, indices: list[int], path: Path) -> np.ndarray:
+    """A line of margins for each of these rows. What `path` lacks is measured and stored there."""
+    table = np.load(path) if path.exists() else np.zeros((0, 0))
+    # Over NFS the ranks may see different versions of the file.
+    table = table[: min(engine.world.gather(len(table)))]
+    if len(table) < len(indices):
+        table = _measure(engine, dataset, indices, list(table))
+        if engine.world.leads:
+            with files.atomic(path) as partial, partial.open("wb") as file:
+                np.save(file, table)
+    if len(table) < len(indices):
+        raise Stopped(f"{engine.job.name}: stopped before the first step. `dvc repro` resumes.")
+    return table
+
+
+class _MarginRecorder:
+    """Takes the place of a loss, to collect the margins that this rank computes."""
+
+    figures = ("loss",)
+
+    def __init__(self) -> None:
+        self.margins: list[Tensor] = []
+
+    def sums(self, head: Scorer, hidden: Tensor, batch: Batch) -> Tensor:
+        self.margins.append(_margins(head, hidden, batch.rows))
+        return hidden.new_zeros(1, dtype=torch.float32)
+
+
+def _measure(
+    engine: Engine, dataset: Dataset, indices: list[int], found: list[np.ndarray]
+) -> np.ndarray:
+    """Extend `found` to a line of margins for each of these rows, or until asked to stop."""
+    world = engine.world
+    # Only a pipeline's last stage has margins, and its tensor-parallel ranks all have the same.
+    reports = engine.network.last and world.rank % engine.job.parallel.tp == 0
+    with Progress("reference", len(indices), "seq", len(found), world.leads) as progress:
+        for batch in passes(engine, dataset, indices[len(found) :]):
+            engine.measure(batch, recorder := _MarginRecorder())
+            mine = torch.cat(recorder.margins).cpu().numpy() if reports else None
+            margins = np.concatenate([part for part in world.gather(mine) if part is not None])
+            lines = [
+                np.trim_zeros(line, "b").copy() for line in margins[: len(indices) - len(found)]
+            ]
+            found += lines
+            progress.advance(len(lines))
+            if world.any(world.stop_requested)[0]:
+                break
+    table = np.zeros((len(found), max(map(len, found), default=0)))
+    for line, margins in zip(table, found, strict=True):
+        line[: len(margins)] = margins
+    return table

@@ -8,19 +8,22 @@ from tokenizers import Tokenizer
 
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError, warn
+from reprolm.core.phases import PRETRAIN
 from reprolm.data.rows.token_rows import open_split
 from reprolm.data.rows.vocabulary import Vocabulary, copy_tokenizer, own_template
 from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES, digest, fetch
 from reprolm.model import architecture
 from reprolm.model.weights import stored_weights, write_model
+from reprolm.train.loop.identity import Inputs, identity_of
 from reprolm.train.loop.mixture import Mixture
-from reprolm.train.loop.phase import count_steps, for_trial
-from reprolm.train.loop.runs import CHECKPOINT_FORMAT
+from reprolm.train.loop.planning import count_steps, for_trial
+from reprolm.train.loop.runs import CHECKPOINT_FORMAT, lineage
 from reprolm.train.loop.training_job import Branch, Job
 from reprolm.train.phases.pretrain_settings import Pretraining, PretrainParams
 
 
 def _starting_model() -> Path | None:
+    """The folder of `model.init_from`, if any, whose token ids must agree with our tokenizer's."""
     start = fetch(paths.MODEL_SPEC, [*MODEL_FILES, "tokenizer.json"])
     if start is not None and (start / "tokenizer.json").exists():
         theirs, ours = (
@@ -46,23 +49,23 @@ def adopt_weights(length: int, out: Path) -> None:
     copy_tokenizer(paths.TOKENIZER, out, template=bool(published and own_template(published)))
 
 
-def plan(settings: PretrainParams) -> tuple[Job, dict[str, Any]]:
-    """The job, and what its fingerprint must cover beside the job's own settings."""
+def plan(settings: PretrainParams) -> tuple[Job, Inputs]:
+    """The job that trains on `data/tokens`, from scratch, a published model or a checkpoint."""
     phase, length = settings.pretrain, settings.model.length
     if settings.trial:
         phase = for_trial(phase, settings.parallel)
     vocabulary, start = Vocabulary.load(paths.TOKENIZER), _starting_model()
     if start is None:
         config = architecture.from_shape(settings.model, vocabulary)
-        model = settings.model.model_dump()
+        entries: dict[str, Any] = {}
     else:
         config = architecture.from_folder(start, vocabulary, length)
-        model = {"start": digest(files.read_json(paths.MODEL_SPEC))}
+        entries = {"model.start": digest(files.read_json(paths.MODEL_SPEC))}
     data = _mixture(phase, length, settings.seed)
     rows = sum(len(source) for name, source in data.sources.items() if data.weights[name])
     parent = files.read_json(paths.BRANCH_SPEC)
     job = Job(
-        name="pretrain",
+        name=PRETRAIN.name,
         config=config,
         start=start,
         data=data,
@@ -70,20 +73,19 @@ def plan(settings: PretrainParams) -> tuple[Job, dict[str, Any]]:
         masked=phase.document_masks,
         token_bytes=vocabulary.token_bytes,
         lr=settings.lr,
-        steps=count_steps("pretrain", phase, rows, length, *_done_before(parent)),
+        steps=count_steps(PRETRAIN.name, phase, rows, length, *_done_before(parent)),
         phase=phase,
         parallel=settings.parallel,
         hardware=settings.hardware,
     )
-    inputs = {
-        **{f"model.{key}": value for key, value in model.items()},
-        "tokenizer": files.sha256(paths.TOKENIZER / "tokenizer.json"),
-        "tokens": files.digest(files.read_manifest(paths.TOKENS)["files"]),
-    }
+    entries["tokenizer"] = files.sha256(paths.TOKENIZER / "tokenizer.json")
+    entries["tokens"] = files.digest(files.read_manifest(paths.TOKENS)["files"])
     if parent["name"] is not None:
-        job = _branched(job, paths.local(parent["name"]), parent["facts"], phase.skip_steps, inputs)
-        inputs |= {"branch": files.digest(parent["facts"]), "skip": phase.skip_steps}
-    return job, inputs
+        folder, facts = paths.local(parent["name"]), parent["facts"]
+        _check_parent(folder, facts["identity"], identity_of(job, Inputs(settings, entries)))
+        job = _branched(job, folder, facts, phase.skip_steps)
+        entries |= {"branch": files.digest(facts), "skip": phase.skip_steps}
+    return job, Inputs(settings, entries, lineage())
 
 
 def _done_before(parent: dict[str, Any]) -> tuple[int, int]:
@@ -92,7 +94,7 @@ def _done_before(parent: dict[str, Any]) -> tuple[int, int]:
         return 0, 0
     facts = parent["facts"]
     files.check_format(paths.local(parent["name"]), facts.get("format"), CHECKPOINT_FORMAT)
-    return facts["step"], facts["sample"] - facts.get("skipped", 0)
+    return facts["step"], facts["sample"] - facts["skipped"]
 
 
 def _mixture(phase: Pretraining, length: int, seed: int) -> Mixture:
@@ -112,25 +114,25 @@ def _mixture(phase: Pretraining, length: int, seed: int) -> Mixture:
     return Mixture(sources, weights, seed)
 
 
-def _branched(
-    job: Job, parent: Path, facts: dict[str, Any], skip: int, inputs: dict[str, Any]
-) -> Job:
-    fixed = {key: value for key, value in inputs.items() if key != "tokens"}
-    fixed |= {"length": job.data.length, "optimizer": job.phase.optimizer, "seed": job.data.seed}
-    for key, value in fixed.items():
-        if (theirs := facts["identity"].get(key)) != value:
+def _check_parent(parent: Path, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+    """Compare two identities in what a branch cannot change."""
+    model = [key for key in ours | theirs if key.startswith("model.")]
+    for key in (*model, "tokenizer", "length", "optimizer", "seed"):
+        if theirs.get(key) != ours.get(key):
             raise UserError(
-                f"pretrain.branch_from: {parent} was trained with another {key} ({theirs}, now "
-                f"{value}). To take only its weights, use `reprolm checkpoints export` and "
-                "model.init_from."
+                f"pretrain.branch_from: {parent} was trained with another {key} "
+                f"({theirs.get(key)}, now {ours.get(key)}). To take only its weights, use "
+                "`reprolm checkpoints export` and model.init_from."
             )
+
+
+def _branched(job: Job, parent: Path, facts: dict[str, Any], skip: int) -> Job:
+    """The job, going on from the checkpoint `parent` after `skip` more batches."""
     if job.steps <= facts["step"]:
         raise UserError(
             f"pretrain.branch_from is at step {facts['step']}, and the run ends there or "
             "before. The length counts from the first run's start, so make it longer."
         )
     passed = skip * job.phase.batch
-    branch = Branch(
-        parent, facts["step"], facts["sample"] + passed, facts.get("skipped", 0) + passed
-    )
+    branch = Branch(parent, facts["step"], facts["sample"] + passed, facts["skipped"] + passed)
     return replace(job, data=job.data.continuing(facts["sample"], facts["drawn"]), branch=branch)

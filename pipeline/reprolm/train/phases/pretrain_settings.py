@@ -4,17 +4,18 @@ from typing import Annotated
 
 from pydantic import Field
 
+from reprolm.core.marks import Through
 from reprolm.core.params import Count, Name, Settings
 from reprolm.data.rows.settings import DocumentMasks
 from reprolm.model.settings import ModelShape
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
-from reprolm.train.loop.settings import PhaseSettings, Rate, Seed
+from reprolm.train.loop.settings import PhaseSettings, Rate, Seed, Trial
 
 
 class Pretraining(DocumentMasks, PhaseSettings):
-    mix: dict[Name, Annotated[float, Field(ge=0)]] | None = None
+    mix: Annotated[dict[Name, Annotated[float, Field(ge=0)]] | None, Through("mix")] = None
     """A weight for each source; null weighs them by their tokens."""
-    skip_steps: Count = 0
+    skip_steps: Annotated[Count, Through("skip")] = 0
     """With branch_from: leave out this many batches, to pass a loss spike."""
 
 
@@ -26,7 +27,7 @@ class PretrainSettings(Pretraining):
 class PretrainParams(Settings):
     lr: Rate
     seed: Seed
-    trial: bool
+    trial: Trial
     model: ModelShape
     pretrain: Pretraining
     parallel: ParallelSettings
