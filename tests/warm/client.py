@@ -1,10 +1,14 @@
 """Starting a fork server, and the variables that send a command's Python processes to it."""
 
+import os
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 HERE = Path(__file__).parent
 # An import may start the GPU's runtime, which does not survive a fork.
@@ -27,3 +31,14 @@ def variables(environment):
             )
         _servers[hub] = folder, process
     return {"TEST_FORK_SERVER": f"{_servers[hub][0].name}/socket", "PYTHONPATH": str(HERE / "site")}
+
+
+@contextmanager
+def forked_ranks():
+    """Has the server fork the ranks that this process launches. They get no signal but SIGKILL."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not HAS_GPU:
+            found = variables(os.environ)
+            patch.setenv("TEST_FORK_SERVER", found["TEST_FORK_SERVER"])
+            patch.setattr(sys, "path", [*sys.path, found["PYTHONPATH"]])
+        yield

@@ -1,11 +1,12 @@
 """A process that imports torch, transformers and MLflow once, and forks to run each stage.
 
 Those imports are most of the time of a small pipeline. A fork takes the folder, environment,
-streams and `sys.path` of the interpreter that it stands in for. reprolm itself is not imported
+open files and `sys.path` of the interpreter that it stands in for. reprolm itself is not imported
 here, so each workspace runs its own copy.
 """
 
 import atexit
+import fcntl
 import gc
 import importlib
 import marshal
@@ -64,16 +65,20 @@ def supervise(client, worker):
 
 def stand_in(client):
     """Take the place of the client's process, and return its command line."""
-    _, streams, _, _ = socket.recv_fds(client, 1, 3)
+    _, received, _, _ = socket.recv_fds(client, 1, 16)
     with client.makefile("rb") as request:
-        pid, variables, search, words = marshal.load(request)
+        pid, numbers, variables, search, words = marshal.load(request)
     if worker := os.fork():
         supervise(client, worker)
     client.close()
     os.setsid()
-    for number, stream in enumerate(streams):
-        os.dup2(stream, number)
-        os.close(stream)
+    # Moved aside first, as one may have arrived under the number that another needs.
+    aside = [fcntl.fcntl(each, fcntl.F_DUPFD, max(numbers) + 1) for each in received]
+    for each in received:
+        os.close(each)
+    for number, each in zip(numbers, aside, strict=True):
+        os.dup2(each, number)
+        os.close(each)
     os.chdir(f"/proc/{pid}/cwd")
     os.environ.clear()
     os.environ.update(variables)
@@ -85,11 +90,14 @@ def stand_in(client):
 
 
 def interpret(words):
-    """Run a script or a module as `python` does, and return the exit status."""
+    """Run a script, a module or a line of code as `python` does, and return the exit status."""
     try:
         if words[0] == "-m":
             sys.argv = words[1:]
             runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        elif words[0] == "-c":
+            sys.argv = ["-c", *words[2:]]
+            exec(words[1], {})
         else:
             sys.argv = words
             runpy.run_path(words[0], run_name="__main__")
