@@ -57,13 +57,32 @@ def from_git(tmp_path):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_installed_reprolm_makes_a_workspace_that_gives_the_same_bytes(source, smoke, tmp_path):
-    scripts = install(source(tmp_path), tmp_path / "env")
-    search = [p for p in os.environ["PATH"].split(os.pathsep) if p != str(BIN)]
-    path = os.pathsep.join(search)
-    run(scripts / "reprolm", "init", "new place", cwd=tmp_path)
-    workspace = Workspace(tmp_path / "new place")
+@pytest.fixture(scope="module")
+def installs(tmp_path_factory):
+    """For a wheel and for a git URL: the environment's scripts, and the workspace that it made."""
+    found = []
+    for source in (from_wheel, from_git):
+        folder = tmp_path_factory.mktemp(source.__name__)
+        scripts = install(source(folder), folder / "env")
+        run(scripts / "reprolm", "init", "new place", cwd=folder)
+        found.append((scripts, Workspace(folder / "new place", cold=True)))
+    return found
+
+
+def test_wheel_and_git_url_install_the_same_files_and_make_the_same_workspace(installs):
+    def contents(scripts, workspace):
+        (package,) = scripts.parent.glob("lib/*/site-packages/reprolm")
+        installed = Workspace(package).checksums(".")
+        sources = {name: sha for name, sha in installed.items() if "__pycache__" not in name}
+        return sources, workspace.run("git", "ls-tree", "-r", "HEAD").splitlines()
+
+    by_wheel, by_git = (contents(*each) for each in installs)
+    assert by_wheel == by_git and "_workspace/dvc.yaml" in by_git[0]
+
+
+def test_installed_reprolm_makes_a_workspace_that_gives_the_same_bytes(installs, smoke):
+    scripts, workspace = installs[0]
+    path = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if p != str(BIN))
     workspace.run(scripts / "reprolm", "use", "smoke", "executor.workers=1", PATH=path)
     # Nothing is activated, so the stages must find the interpreter by themselves.
     output = workspace.run(scripts / "python", "-m", "dvc", "repro", PATH=path)

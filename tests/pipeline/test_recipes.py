@@ -54,7 +54,10 @@ def test_recipe_runs_as_a_trial(recipe, smoke, tmp_path):
     workspace = Workspace.create(tmp_path / recipe, recipe, "trial=true")
     values = params.read_yaml(workspace.path / "params.yaml")
     model, parallel = values["model"], values["parallel"]
-    changes = [f"model.{key}={value}" for key, value in SMALL.items()]
+    # Each source is a stage, and the stand-ins for a recipe's two dozen would all be alike.
+    values["corpus"] = values["corpus"][:3]
+    changes = [f"corpus=[{','.join(values['corpus'])}]"]
+    changes += [f"model.{key}={value}" for key, value in SMALL.items()]
     changes += ["tokenizer.vocab_size=512", "pretrain.compile=none", "sft.compile=none"]
     changes += [f"{phase}.micro_batch=2" for phase in ("pretrain", "sft")]
     changes += [

@@ -11,6 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.model import transformers_loading
+from tests.driver import ROOT
+from tests.fixtures.make_v1_workspace import DATA
 
 
 def test_first_run_goes_through_every_stage(smoke):
@@ -29,6 +31,11 @@ def test_first_run_goes_through_every_stage(smoke):
     ]
     downloads = ["download@sotu-early", "download_sft@demo-chat"]
     assert sorted(smoke.first_run) == sorted(["resolve", *downloads, *stages])
+
+
+def test_data_outputs_are_those_of_the_first_release(smoke):
+    released = files.read_json(ROOT / "tests/fixtures/v1/smoke.json")
+    assert smoke.checksums(*DATA) == released
 
 
 def test_second_run_only_resolves_and_leaves_git_clean(workspace):
@@ -150,8 +157,7 @@ def test_a_param_makes_stale_only_the_stages_that_read_it(workspace, change, sta
     [
         ("pipeline/reprolm/train/loop/schedule.py", {"pretrain", "sft", "align"}),
         ("pipeline/reprolm/train/phases/finetune.py", {"sft", "align"}),
-        ("pipeline/reprolm/data/tokenize/chatml.jinja", {"tokenizer"}),
-        ("pipeline/reprolm/tracking/mlflow_runs.py", set()),
+        ("pipeline/reprolm/data/tokenize/chatml.jinja", {"tokenizer", "tokenize"}),
         ("pipeline/conf/demo_chat.jsonl", {"download_sft@demo-chat", "export"}),
         ("pipeline/reprolm/provenance/report/page.jinja", {"report"}),
     ],
@@ -160,6 +166,15 @@ def test_a_file_makes_stale_only_the_stages_that_read_it(workspace, path, stale)
     with (workspace.path / path).open("a") as file:
         file.write("\n")
     assert workspace.stale() == stale
+
+
+def test_code_that_decides_no_result_makes_no_stage_stale(workspace):
+    for package in ("core", "tracking", "runtime", "config", "doctor", "cli"):
+        modules = list(workspace.path.glob(f"pipeline/reprolm/{package}/**/*.py"))
+        assert modules, package
+        for path in modules:
+            path.write_text(f"{path.read_text()}# A comment.\n")
+    assert workspace.stale() == set()
 
 
 def test_misspelt_key_stops_the_run_before_any_work(workspace):
