@@ -1,11 +1,14 @@
 """Check the settings, and write one small spec for each thing that comes from outside."""
 
+from operator import attrgetter
+
 from reprolm.config import pipeline
 from reprolm.config.eval_specs import pin_eval
 from reprolm.config.exportable import check_exportable
 from reprolm.config.source_specs import write_specs
 from reprolm.core import params, paths
 from reprolm.core.errors import plain_errors, say
+from reprolm.core.phases import ROLES
 from reprolm.core.quiet import silence_dependencies
 from reprolm.hub.pinning import pin, pin_checkpoint
 from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES
@@ -13,13 +16,7 @@ from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES
 
 def main() -> None:
     settings = pipeline.check(params.read_yaml(paths.PARAMS), paths.PARAMS)
-    lists = {
-        "corpus": settings.corpus,
-        "protected": settings.filter.protected,
-        "tokens": settings.pretokenized,
-        "sft": settings.sft.sources,
-        "align": settings.align.sources,
-    }
+    lists = {role.name: attrgetter(role.key)(settings) for role in ROLES.values()}
     cap = pipeline.TRIAL_DOCUMENTS if settings.trial else None
     write_specs(lists, settings.sources, max_docs=cap)
 

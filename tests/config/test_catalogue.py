@@ -16,7 +16,8 @@ def test_selecting_by_priority_never_gives_the_benchmark():
     assert catalogue.by_priority(3)[:9] == catalogue.by_priority(1)
 
 
-def test_every_selected_source_says_where_it_is_and_which_columns_are_text(cwd):
+def test_every_selected_source_says_where_it_is_and_which_columns_are_text(cwd, monkeypatch):
+    monkeypatch.setattr("reprolm.config.source_specs.hub_commit", lambda *_: "a commit")
     names = catalogue.by_priority(3)
     write_specs({"corpus": names}, {})
     sources = [catalogue.entries()[name].source for name in names]

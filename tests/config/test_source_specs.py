@@ -13,6 +13,19 @@ from tests.data.sources.fetching import save
 pytestmark = pytest.mark.usefixtures("cwd")
 
 
+@pytest.fixture(autouse=True)
+def asked(monkeypatch):
+    """The sources whose hub was asked. tests/data/sources/test_hubs.py has the real clients."""
+    names = []
+
+    def commit(role, name, source):
+        names.append(name)
+        return f"commit {len(names)}"
+
+    monkeypatch.setattr("reprolm.config.source_specs.hub_commit", commit)
+    return names
+
+
 def resolve(lists, max_docs=None, **sources):
     settings = {name: params.validate(SourceSettings, v, name) for name, v in sources.items()}
     write_specs(lists, settings, max_docs=max_docs)
@@ -168,3 +181,13 @@ def test_an_lm_eval_task_can_be_protected_by_name():
 def test_a_mistake_is_named(lists, source, message):
     with pytest.raises(UserError, match=message):
         resolve(lists, a=source)
+
+
+def test_a_hub_source_keeps_its_commit_until_its_place_or_revision_changes(asked):
+    def commit(**changes):
+        return resolve({"corpus": ["a"]}, a={"huggingface": "x/y"} | changes)["corpus/a"]["commit"]
+
+    assert commit() == commit() == commit(text="body", max_docs=5) == "commit 1"
+    assert commit(revision="v2") == "commit 2"
+    assert commit(revision="v2", huggingface="x/z") == "commit 3"
+    assert asked == ["a"] * 3

@@ -4,10 +4,10 @@ import argparse
 import sys
 
 from reprolm.config import pipeline
-from reprolm.config.source_specs import ROLES
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
 from reprolm.core.params import flatten
+from reprolm.core.phases import ROLES
 from reprolm.hub import published
 from reprolm.runtime import job
 
@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     values = params.read_yaml(paths.PARAMS)
     settings = pipeline.check(values, paths.PARAMS)
     listed = dict(flatten(values))
-    stages = [stage for key, stage in ROLES.values() if listed.get(key)]
+    stages = [role.download for role in ROLES.values() if listed.get(role.key)]
     if code := job.run([sys.executable, "-m", "dvc", "repro", "resolve", *stages]):
         sys.exit(code)
 

@@ -5,23 +5,20 @@ from typing import Any
 
 from reprolm.config import catalogue
 from reprolm.core import files, params, paths, stage_record
-from reprolm.core.checksums import checksums
 from reprolm.core.errors import UserError, warn
+from reprolm.core.phases import CHAT_ROLES, ROLES
 from reprolm.data.sources import local, task_names
 from reprolm.data.sources.listing import SPEC_FORMAT
 from reprolm.data.sources.settings import PLACES, SourceSettings
 
-# Each role's list in params.yaml, and its stage in dvc.yaml.
-ROLES = {
-    "corpus": ("corpus", "download"),
-    "protected": ("filter.protected", "download_protected"),
-    "sft": ("sft.sources", "download_sft"),
-    "align": ("align.sources", "download_align"),
-    "tokens": ("pretokenized", "download_tokens"),
+# For each hub, the settings under which a pinned commit holds. ModelScope's is of the chosen files.
+HUB_KEYS = {
+    "huggingface": ("huggingface", "revision"),
+    "lm_eval": ("lm_eval",),
+    "modelscope": ("modelscope", "revision", "files", "validation", "format"),
 }
 _NO_EFFECT = {
-    "sft": ("validation",),
-    "align": ("validation",),
+    **dict.fromkeys(CHAT_ROLES, ("validation",)),
     "tokens": ("validation", "max_docs", "where", "exclude"),
 }
 # This text counts in its folder's hash, so a new wording would rerun the data stages.
@@ -34,20 +31,23 @@ def write_specs(
     """`lists` has the names for each role; `max_docs` caps every source that is trained on."""
     # Everything is checked first, so that a misspelt name prunes nothing.
     specs: dict[Path, Any] = {}
+    chosen: dict[tuple[str, str], SourceSettings] = {}
     for name in sources:  # Listed or not: under a misspelt name, an adjustment would be lost.
         _look_up("corpus", name, sources)
     for role, names in lists.items():
         specs[paths.list_spec(role)] = names
         for name in names:
             if names.count(name) > 1:
-                raise UserError(f"{ROLES[role][0]} lists {name} twice. Remove one.")
+                raise UserError(f"{ROLES[role].key} lists {name} twice. Remove one.")
             source = _look_up(role, name, sources)
             _check_role(role, name, source)
             # A capped benchmark would let the rest of it into training.
             if max_docs and role not in ("protected", "tokens"):
                 cap = min(max_docs, source.max_docs or max_docs)
                 source = source.model_copy(update={"max_docs": cap})
-            specs[paths.source_spec(role, name)] = _spec(role, name, source)
+            chosen[role, name] = source
+    # Only now, so that a mistake does not wait for checksums or for a hub.
+    specs |= {paths.source_spec(*key): _spec(*key, source) for key, source in chosen.items()}
     for path, spec in specs.items():
         if _existing(path) != spec:
             files.write_json(path, spec)
@@ -73,19 +73,19 @@ def _look_up(role: str, name: str, sources: dict[str, SourceSettings]) -> Source
     if role == "protected":
         # A name that passed once is not looked for again, as the search takes a second.
         task = SourceSettings(lm_eval=name)
-        if _existing(paths.source_spec(role, name)) == _spec(role, name, task):
+        if _committed(role, name).get("source") == {"lm_eval": name}:
             return task
         known, where = known + task_names.names(), "sources, the catalogue or lm-eval"
         if name in known:
             return task
     raise UserError(
-        f"{ROLES[role][0]} lists {name}, which is not in {where}. "
+        f"{ROLES[role].key} lists {name}, which is not in {where}. "
         f"{params.suggest(name, known)} For your own files, set sources.{name}.path."
     )
 
 
 def _check_role(role: str, name: str, source: SourceSettings) -> None:
-    key = ROLES[role][0]
+    key = ROLES[role].key
     if role != "protected" and _is_benchmark(source):
         raise UserError(
             f"{key} lists {name}, which is a benchmark: training on it spoils its scores. "
@@ -105,18 +105,40 @@ def _is_benchmark(source: SourceSettings) -> bool:
 
 def _spec(role: str, name: str, source: SourceSettings) -> dict[str, Any]:
     spec = {"format": SPEC_FORMAT, "source": source.model_dump(exclude_defaults=True)}
-    if source.place not in ("path", "package"):
+    committed = _committed(role, name)
+    if keys := HUB_KEYS.get(source.place or ""):
+        before = committed.get("source", {})
+        same = "commit" in committed and all(before.get(k) == getattr(source, k) for k in keys)
+        return spec | {"commit": committed["commit"] if same else hub_commit(role, name, source)}
+    if source.url:
         return spec
     try:
-        found = local.find(name, source, role)
+        return spec | {"checksum": local.checksum(local.find(name, source, role))}
     except local.Absent as absent:
-        committed = _existing(paths.source_spec(role, name))
-        if not isinstance(committed, dict) or committed.get("source") != spec["source"]:
+        if committed.get("source") != spec["source"]:
             raise
         warn(f"{absent} Keeping its last spec, so what was pulled or built from it still counts.")
         return committed
-    sums = checksums(Path(file.location) for file in found)
-    return spec | {"checksum": files.digest({f.name: sums[Path(f.location)] for f in found})}
+
+
+def hub_commit(role: str, name: str, source: SourceSettings) -> str | None:
+    """Ask the hub where the source stands now. Each client takes a while to import."""
+    if source.huggingface:
+        from reprolm.data.sources.huggingface_datasets import Dataset
+
+        return Dataset(f"sources.{name}", source.huggingface, source.revision).commit
+    if source.lm_eval:
+        from reprolm.data.sources import lm_eval_tasks
+
+        return lm_eval_tasks.commits(name, source.lm_eval)
+    from reprolm.data.sources import modelscope
+
+    return modelscope.find(name, source, role).commit
+
+
+def _committed(role: str, name: str) -> dict[str, Any]:
+    spec = _existing(paths.source_spec(role, name))
+    return spec if isinstance(spec, dict) else {}
 
 
 def _existing(path: Path) -> Any:
@@ -128,7 +150,7 @@ def _existing(path: Path) -> Any:
 
 def _prune(role: str, names: list[str]) -> None:
     """A source that is no longer listed would still count in its parent folder's hash."""
-    stage = ROLES[role][1]
+    stage = ROLES[role].download
     # Only what a download made: anything else in data/raw is somebody's own.
     known = {
         *(path.stem for path in (paths.SPECS / role).glob("*.json")),
@@ -140,5 +162,5 @@ def _prune(role: str, names: list[str]) -> None:
             warn(f"filter.protected no longer lists {name}, so training may see it.")
         files.remove(paths.RAW / role / name)
         files.remove(paths.METRICS / f"{stage}@{name}.json")
-        files.remove(stage_record.FOLDER / f"{stage}@{name}.json")
+        files.remove(stage_record.path_of(f"{stage}@{name}"))
         files.remove(paths.source_spec(role, name))

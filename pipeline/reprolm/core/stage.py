@@ -12,7 +12,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, git, params, paths, stage_code, stage_record, workdir
+from reprolm.core import checksums, files, git, params, paths, stage_code, stage_record, workdir
 from reprolm.core.attempts import Attempts
 from reprolm.core.errors import Stopped, UserError, plain_errors
 from reprolm.core.journal import Journal, identify
@@ -158,6 +158,9 @@ def run(main: Callable[[Stage], None], resumable: bool = False, recorded: bool =
         if not resumable:
             stage.announce()
         try:
+            # In a record, a manifest stands for its folder, so the folder must match it.
+            for dep in stage.inputs if recorded else ():
+                checksums.require_whole(Path(dep))
             main(stage)
             stage.require_unchanged()
             if recorded:

@@ -193,8 +193,11 @@ def test_the_bytes_depend_on_neither_workers_nor_place(cwd, monkeypatch):
     assert len(manifests[0]["files"]) == 4
 
 
-def test_a_file_edited_after_resolve_is_refused():
-    write_specs({"corpus": ["books"]}, {"books": SourceSettings(path=save("a.txt", "old"))})
+@pytest.mark.parametrize("cap", [None, 1])
+def test_a_file_edited_after_resolve_is_refused(cap):
+    save("b.txt", "past the cap")
+    source = SourceSettings(path=[save("a.txt", "old"), "b.txt"], max_docs=cap)
+    write_specs({"corpus": ["books"]}, {"books": source})
     save("a.txt", "new")
     with pytest.raises(UserError, match="changed after resolve"):
         download.download("corpus", "books", Executor(ExecutorSettings()), Path("work"))

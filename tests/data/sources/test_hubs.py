@@ -62,7 +62,7 @@ def test_a_gated_dataset_needs_a_token_that_then_reaches_no_file(server, cwd, va
     assert subprocess.run(["grep", "-r", TOKEN, cwd.parent]).returncode == 1
 
 
-def test_a_resumed_download_stays_on_its_commit_when_the_branch_moves(server):
+def test_a_resumed_or_repeated_download_stays_on_its_commit_when_the_branch_moves(server):
     first = server.commit({"a.jsonl": jsonl(["old"])})
     server.files["a.jsonl"] = jsonl(["odd"])  # A mirror's damaged copy.
     code, said = run(server, huggingface="some/set", files="a.jsonl")
@@ -72,6 +72,7 @@ def test_a_resumed_download_stays_on_its_commit_when_the_branch_moves(server):
     server.commit({"a.jsonl": jsonl(["new"])})
     fetched = succeed(server, huggingface="some/set", files="a.jsonl")
     assert (fetched.texts, fetched.manifest["revision"]) == (["old"], first)
+    assert succeed(server, huggingface="some/set", files="*.jsonl").texts == ["old"]
 
 
 def test_seq_monkey_comes_from_modelscope_as_one_archive(server):
@@ -83,6 +84,9 @@ def test_seq_monkey_comes_from_modelscope_as_one_archive(server):
     assert fetched.texts == ["你好", "世界"]
     assert fetched.manifest["origins"] == {f"{name}.tar.bz2": sha256(archive)}
     assert server.requests[-1][1] == 50
+    server.commit({f"{name}.tar.bz2": bz2.compress(tar({name: jsonl(["别的"])}))})
+    code, said = run(server, name="seq-monkey")
+    assert code == 1 and "has changed on its hub since it was pinned" in said
 
 
 @pytest.mark.slow
@@ -140,6 +144,9 @@ def test_an_lm_eval_task_protects_every_field_of_the_split_that_is_scored(server
     commit = server.commit(
         {"validation.parquet": parquet([item]), "train.parquet": parquet([item | {"goal": "no"}])}
     )
+    server.faults["validation.parquet"] = [404]
+    assert run(server, role="protected", name="piqa")[0] == 1
+    server.commit({"validation.parquet": parquet([item | {"goal": "after the pin"}])})
     fetched = succeed(server, role="protected", name="piqa")
     assert fetched.texts == [FIELD_BREAK.join(["Open a jar", "Twist it", "Paint it"])]
     assert fetched.manifest["revision"] == f"baber/piqa@{commit}"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from reprolm.core import files, paths
+from reprolm.core.checksums import REPAIR
 from reprolm.core.errors import UserError
 from reprolm.data.rows.indexed import read_tokens
 from reprolm.data.rows.layout import INPUTS, POSITIONS, TARGETS, blank_rows, check_tokenizer
@@ -55,8 +56,7 @@ def _open(prefix: Path, expected: int) -> np.ndarray:
     tokens = read_tokens(prefix)
     if len(tokens) != expected:
         raise UserError(
-            f"{prefix}.bin holds {len(tokens)} tokens, and its manifest says {expected}. "
-            "Run `dvc checkout` or `dvc repro`."
+            f"{prefix}.bin holds {len(tokens)} tokens, and its manifest says {expected}. " + REPAIR
         )
     return tokens
 

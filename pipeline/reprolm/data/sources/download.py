@@ -30,8 +30,8 @@ class _Result:
 def identity(role: str, name: str) -> dict[str, Any]:
     """What names a download's unfinished work.
 
-    It leaves out what a refusal asks the user to change, so that the work outlives the mend.
-    Each batch is named for all that it depends on, so none is used wrongly.
+    It excludes the parsing options, so that correcting one keeps the downloaded files. Each
+    batch is named for all that it depends on, so none is used wrongly.
     """
     source, _ = _read_spec(role, name)
     return source.model_dump(exclude={"max_bad_share", "encoding", "format", "text"})
@@ -39,14 +39,21 @@ def identity(role: str, name: str) -> dict[str, Any]:
 
 def download(role: str, name: str, executor: Executor, work: Path) -> dict[str, Any]:
     """Write the source's folder and return its figures. `work` keeps what a killed run finished."""
-    (source, stated_checksum), work = _read_spec(role, name), work.absolute()
-    found, commit, stated_license = _find(name, source, role, work)
+    (source, spec), work = _read_spec(role, name), work.absolute()
+    pinned, checksum = spec.get("commit"), spec.get("checksum")
+    found, commit, stated_license = _find(name, source, role, work, pinned)
+    if pinned not in (None, commit):
+        raise UserError(
+            f"{name} has changed on its hub since it was pinned. Name its old state in "
+            f"sources.{name}.revision, or delete {paths.source_spec(role, name)} to take the new."
+        )
     source = source.model_copy(update={"license": source.license or stated_license})
     whole = Batch(name, role, source, found, work / "spool")
     result = (_copy if role == "tokens" else _convert)(whole, executor, work / "download")
-    content = files.digest(result.origins) if all(result.origins.values()) else None
-    if content and stated_checksum not in (None, content):
+    # The listing has each file's change time, so it also shows an edit that was undone.
+    if checksum and (local.find(name, source, role) != found or local.checksum(found) != checksum):
         raise UserError(f"the files of {name} changed after resolve ran. Run `dvc repro` again.")
+    content = files.digest(result.origins) if all(result.origins.values()) else None
     out = files.fresh_folder(paths.RAW / role / name)
     for target, (path, _) in result.outputs.items():
         files.link_or_copy(path, out / target)
@@ -55,35 +62,35 @@ def download(role: str, name: str, executor: Executor, work: Path) -> dict[str, 
         {target: checksum for target, (_, checksum) in result.outputs.items()},
         source=name,
         license=source.license,
-        revision=commit or stated_checksum or content,
+        revision=commit or checksum or content,
         documents=result.figures.get("kept"),
         origins=result.origins,
     )
     return {"files": len(result.origins), **result.figures}
 
 
-def _read_spec(role: str, name: str) -> tuple[SourceSettings, str | None]:
-    """The source, and the checksum that resolve took of its files if they are local."""
+def _read_spec(role: str, name: str) -> tuple[SourceSettings, dict[str, Any]]:
+    """The source, and its whole spec: local files have a `checksum`, a hub's a `commit`."""
     path = paths.source_spec(role, name)
     spec = files.read_json(path)
     files.check_format(path, spec.get("format"), SPEC_FORMAT)
-    return params.validate(SourceSettings, spec["source"], path), spec.get("checksum")
+    return params.validate(SourceSettings, spec["source"], path), spec
 
 
-def _find(name: str, source: SourceSettings, role: str, work: Path) -> Listing:
+def _find(name: str, source: SourceSettings, role: str, work: Path, commit: str | None) -> Listing:
     """Each client takes a while to import, so only the one that is needed is."""
     if source.huggingface:
         from reprolm.data.sources import huggingface_datasets
 
-        return huggingface_datasets.find(name, source, role, work)
+        return huggingface_datasets.find(name, source, role, work, commit)
     if source.lm_eval:
         from reprolm.data.sources import lm_eval_tasks
 
-        return lm_eval_tasks.find(name, source.lm_eval, work)
+        return lm_eval_tasks.find(name, source.lm_eval, work, commit)
     if source.modelscope:
         from reprolm.data.sources import modelscope
 
-        return Listing(modelscope.find(name, source, role))
+        return modelscope.find(name, source, role)
     if source.url:
         from reprolm.data.sources import urls
 

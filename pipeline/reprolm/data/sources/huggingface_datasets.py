@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from huggingface_hub import HfApi, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
-from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.core.params import suggest
 from reprolm.data.sources import http
@@ -22,17 +21,14 @@ T = TypeVar("T")
 
 
 class Dataset:
-    """The commit is noted in `work`, so that a resumed download does not follow its branch."""
+    """A dataset at the commit that `revision` names now."""
 
-    def __init__(self, key: str, repo: str, revision: str | None, work: Path) -> None:
-        self._what, self._repo, self._work = f"{key}, {repo}", repo, work
-        pin = work / f"commit-{files.digest([repo, revision])[:16]}.json"
-        if not pin.exists():
-            info = self._ask(lambda: HfApi().dataset_info(repo, revision=revision, timeout=60))
-            stated = (info.card_data and info.card_data.license) or []
-            stated = " AND ".join(stated) if isinstance(stated, list) else stated
-            files.write_json(pin, [info.sha, stated or None])
-        self.commit, self.license = files.read_json(pin)
+    def __init__(self, key: str, repo: str, revision: str | None) -> None:
+        self._what, self._repo = f"{key}, {repo}", repo
+        info = self._ask(lambda: HfApi().dataset_info(repo, revision=revision, timeout=60))
+        stated = (info.card_data and info.card_data.license) or []
+        self.commit = str(info.sha)
+        self.license = (" AND ".join(stated) if isinstance(stated, list) else stated) or None
 
     @cached_property
     def files(self) -> list[File]:
@@ -50,11 +46,11 @@ class Dataset:
             if isinstance(entry, RepoFile)
         ]
 
-    def splits(self, config: str | None, **options: Any) -> dict[str, list[File]]:
+    def splits(self, config: str | None, work: Path, **options: Any) -> dict[str, list[File]]:
         """Each split's files, as `datasets` works them out from the card and the file names."""
         datasets = _import_datasets()
         # An empty cache, or the library would fall back on another revision when the Hub fails.
-        with tempfile.TemporaryDirectory(dir=self._work) as cache:
+        with tempfile.TemporaryDirectory(dir=work) as cache:
             builder = self._ask(
                 lambda: datasets.load_dataset_builder(
                     f"hf://datasets/{self._repo}",
@@ -99,14 +95,14 @@ class Dataset:
         return UserError(f"{self._what}: {cause}. Set its config, or name its data with files.")
 
 
-def find(name: str, source: SourceSettings, role: str, work: Path) -> Listing:
+def find(name: str, source: SourceSettings, role: str, work: Path, commit: str | None) -> Listing:
     key = f"sources.{name}"
-    dataset = Dataset(key, str(source.huggingface), source.revision, work)
+    dataset = Dataset(key, str(source.huggingface), commit or source.revision)
     if source.files or role == "tokens":
         train = matching(f"{key}.files", source.files or ["**"], dataset.files)
         val = matching(f"{key}.validation", source.validation or [], dataset.files)
     else:
-        splits = dataset.splits(source.config)
+        splits = dataset.splits(source.config, work)
         usual = next(iter(splits)) if len(splits) == 1 else "train"
         # The part of a benchmark that is scored is seldom the one called train.
         default = list(splits) if role == "protected" else [usual]

@@ -3,41 +3,83 @@
 Only the tasks' YAML is read. Their Python would import torch, and some of it runs generated code.
 """
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from reprolm.core.errors import UserError
 from reprolm.core.params import suggest
+from reprolm.data.sources.huggingface_datasets import Dataset, of_splits
 from reprolm.data.sources.listing import File, Listing
 from reprolm.data.sources.task_names import SUITES, expand, leaves
 
+Config = dict[str, Any]
+Place = tuple[str, str | None]
+"""A dataset on the Hub, and its revision."""
 
-def find(name: str, task: str, work: Path) -> Listing:
+
+def commits(name: str, task: str) -> str:
+    """REPO@COMMIT of each dataset that the task reads, as the Hub has them now."""
+    return _joined(_datasets(_configs(name, task), {}))
+
+
+def find(name: str, task: str, work: Path, pinned: str | None) -> Listing:
+    """`pinned` is what `commits` once returned."""
+    configs = _configs(name, task)
+    pins = [pin.split("@") for pin in (pinned or "").split()]
+    # Of a dataset that is read at several revisions, only the tasks can say which is which.
+    times = Counter(repo for repo, _ in pins)
+    datasets = _datasets(configs, {repo: commit for repo, commit in pins if times[repo] == 1})
+    found: dict[str, File] = {}
+    for config in configs:
+        (repo, _), options = _place(config), config.get("dataset_kwargs") or {}
+        choice = {key: options[key] for key in ("data_files", "data_dir") if key in options}
+        splits = datasets[_place(config)].splits(config.get("dataset_name"), work, **choice)
+        # Of a slice such as test[:100], the whole split is protected.
+        wanted = [part.partition("[")[0] for part in _scored_split(config).split("+")]
+        for file in of_splits(_label(config), wanted, splits):
+            found[f"{repo}/{file.name}"] = replace(file, name=f"{repo}/{file.name}")
+    return Listing([found[name] for name in sorted(found)], _joined(datasets))
+
+
+def _configs(name: str, task: str) -> list[Config]:
+    """The definition of the task, or of each task in a group."""
     from lm_eval.tasks import TaskManager
-
-    from reprolm.data.sources import huggingface_datasets
 
     index = TaskManager().task_index
     if task not in index and task not in SUITES:
         raise UserError(f"{name}: lm-eval has no task {task}. {suggest(task, list(index))}")
-    datasets: dict[tuple[str, str | None], huggingface_datasets.Dataset] = {}
-    found: dict[str, File] = {}
-    for config in leaves({"task": expand([task])}, index):
-        key, repo = f"lm-eval task {config.get('task', task)}", config.get("dataset_path")
-        split = config.get("test_split") or config.get("validation_split")
-        if not (repo and split) or repo in ("json", "csv") or config.get("custom_dataset"):
+    configs = [{"task": task} | config for config in leaves({"task": expand([task])}, index)]
+    for config in configs:
+        on_hub = config.get("dataset_path") not in (None, "", "json", "csv")
+        if not (on_hub and _scored_split(config)) or config.get("custom_dataset"):
             raise UserError(
-                f"{key} does not take its data from the Hub. Protect it as a source of your own."
+                f"{_label(config)} does not take its data from the Hub. Protect it as a source of "
+                "your own."
             )
-        options = config.get("dataset_kwargs") or {}
-        pin = (repo, options.get("revision"))
-        if pin not in datasets:
-            datasets[pin] = huggingface_datasets.Dataset(key, *pin, work)
-        choice = {key: options[key] for key in ("data_files", "data_dir") if key in options}
-        splits = datasets[pin].splits(config.get("dataset_name"), **choice)
-        # Of a slice such as test[:100], the whole split is protected.
-        wanted = [part.partition("[")[0] for part in split.split("+")]
-        for file in huggingface_datasets.of_splits(key, wanted, splits):
-            found[f"{repo}/{file.name}"] = replace(file, name=f"{repo}/{file.name}")
-    commits = sorted(f"{repo}@{dataset.commit}" for (repo, _), dataset in datasets.items())
-    return Listing([found[name] for name in sorted(found)], " ".join(commits))
+    return configs
+
+
+def _label(config: Config) -> str:
+    return f"lm-eval task {config['task']}"
+
+
+def _scored_split(config: Config) -> str:
+    return config.get("test_split") or config.get("validation_split") or ""
+
+
+def _place(config: Config) -> Place:
+    return config["dataset_path"], (config.get("dataset_kwargs") or {}).get("revision")
+
+
+def _datasets(configs: list[Config], pins: dict[str, str]) -> dict[Place, Dataset]:
+    readers = {_place(config): _label(config) for config in configs}
+    return {
+        (repo, revision): Dataset(label, repo, pins.get(repo, revision))
+        for (repo, revision), label in readers.items()
+    }
+
+
+def _joined(datasets: dict[Place, Dataset]) -> str:
+    return " ".join(sorted(f"{repo}@{each.commit}" for (repo, _), each in datasets.items()))

@@ -8,13 +8,15 @@ from functools import cache
 from pathlib import Path
 
 from reprolm.core import files, paths
+from reprolm.core.checksums import checksums
 from reprolm.core.errors import UserError
+from reprolm.core.phases import ROLES
 from reprolm.data.sources.listing import File, combine, is_clutter
 from reprolm.data.sources.settings import SourceSettings
 
 # What a stage writes in these has a manifest.
 _WIPED = (
-    *(paths.RAW / role for role in ("corpus", "protected", "sft", "align", "tokens")),
+    *(paths.RAW / role for role in ROLES),
     *(paths.CLEAN, paths.DROPPED, paths.TOKENS, paths.CHAT),
 )
 _OTHERS = (paths.SPECS, paths.METRICS)
@@ -49,6 +51,12 @@ def find(name: str, source: SourceSettings, role: str) -> list[File]:
         ]
 
     return combine(described(train), described(val), source, role)
+
+
+def checksum(found: list[File]) -> str:
+    """One checksum of these files' names and contents."""
+    sums = checksums(Path(file.location) for file in found)
+    return files.digest({file.name: sums[Path(file.location)] for file in found})
 
 
 def _package_folder(name: str, package: str) -> Path:

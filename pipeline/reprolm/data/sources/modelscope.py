@@ -1,12 +1,13 @@
-"""Datasets on ModelScope. It lists a checksum for each file, and those pin the content."""
+"""Datasets on ModelScope. It lists a checksum for each file, and those stand for a commit."""
 
+from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.data.sources import http
-from reprolm.data.sources.listing import File, combine, matching
+from reprolm.data.sources.listing import File, Listing, combine, matching
 from reprolm.data.sources.settings import SourceSettings
 
 
-def find(name: str, source: SourceSettings, role: str) -> list[File]:
+def find(name: str, source: SourceSettings, role: str) -> Listing:
     key, repo, revision = f"sources.{name}", str(source.modelscope), source.revision or "master"
     try:
         from modelscope_hub import HubApi
@@ -37,4 +38,5 @@ def find(name: str, source: SourceSettings, role: str) -> list[File]:
     ]
     train = matching(f"{key}.files", source.files or [], everything)
     val = matching(f"{key}.validation", source.validation or [], everything)
-    return combine(train, val, source, role)
+    found = combine(train, val, source, role)
+    return Listing(found, files.digest({file.name: file.sha256 for file in found}))

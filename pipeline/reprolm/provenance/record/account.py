@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from reprolm.core import files, params, paths, phases, stage_record
+from reprolm.core import files, params, paths, phases, stage_code, stage_record
 from reprolm.core.errors import UserError, warn
 from reprolm.core.params import look_up
 from reprolm.core.stage import Stage, entry_of
@@ -16,8 +16,9 @@ from reprolm.core.stage_code import Code
 from reprolm.provenance.record import artifacts, card, licenses
 
 # The phase that trains on the sources of each role.
-_READERS = {"corpus": "pretrain", "tokens": "pretrain", "sft": "sft", "align": "align"}
-_NEEDED = ("filter", "tokenizer", "tokenize", "chat", "pairs", "pretrain", "sft", "align", "eval")
+_READERS = {role.name: phase.name for phase in phases.PHASES.values() for role in phase.roles}
+_NEEDED = {"filter", "tokenizer", "eval"}
+_NEEDED |= {name for phase in phases.PHASES.values() for name in (phase.prepared_by, phase.name)}
 
 
 def write(out: Path, stage: Stage) -> None:
@@ -38,6 +39,7 @@ def write(out: Path, stage: Stage) -> None:
         "warnings": warnings,
         "settings": _pinned(stage.all_params, sources, start),
         "stages": {**stages, stage.name: stage.account()},
+        "kept": _kept(stages),
     }
     account = _without_secrets(account)
     for warning in account["warnings"]:
@@ -65,6 +67,16 @@ def _records(graph: dict[str, Any]) -> dict[str, dict[str, Any]]:
         if name.partition("@")[0] == group
         and all(Path(dep).exists() for dep in record["inputs"] if dep.startswith(str(paths.SPECS)))
     }
+
+
+def _kept(stages: dict[str, dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """For each stage, the edits that were accepted since it was made."""
+    found = {}
+    for name, record in stages.items():
+        made = [*(attempt["code"] for attempt in record["attempts"]), *record["inputs"].values()]
+        chain = {other for digest in made for other in stage_code.equivalents(name, digest)}
+        found[name] = [entry for entry in stage_code.kept().get(name, []) if entry["made"] in chain]
+    return {name: entries for name, entries in found.items() if entries}
 
 
 def _sources(stages: dict[str, dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -125,13 +137,20 @@ def _mismatches(
 ) -> Iterator[str]:
     """`dvc freeze`, `dvc commit`, a resumed run or a run by hand can each leave a stage behind."""
     for name, record in stages.items():
-        code = Code.of(entry_of(name, graph)).digest
+        code = stage_code.equivalents(name, Code.of(entry_of(name, graph)).digest)
         specs = (dep for dep in record["inputs"] if dep.startswith(str(paths.SPECS)))
         now = export.inputs | {dep: files.content_digest(Path(dep)) for dep in specs}
-        now |= {key: look_up(export.all_params, key) for key in record["settings"]}
-        then = record["inputs"] | record["settings"]
-        other = [key for key, was in then.items() if now.get(key, was) != was]
-        other += ["code"] * any(attempt["code"] != code for attempt in record["attempts"])
+        other = [
+            dep
+            for dep, was in record["inputs"].items()
+            if now.get(dep, was) not in stage_code.equivalents(name, was)
+        ]
+        other += [
+            key
+            for key, was in record["settings"].items()
+            if _differs(was, look_up(export.all_params, key))
+        ]
+        other += ["code"] * any(attempt["code"] not in code for attempt in record["attempts"])
         # Finished or half-trained weights are taken over under any layout.
         layouts = [attempt["training"] for attempt in record["attempts"] if attempt["training"]]
         other += [
@@ -146,6 +165,13 @@ def _mismatches(
                 f"{name} ran with other {', '.join(other)} than the export found, so a rebuild "
                 "may differ."
             )
+
+
+def _differs(was: Any, now: Any) -> bool:
+    """Whether a setting has changed. A later release may have added keys to a section."""
+    if isinstance(was, dict) and isinstance(now, dict):
+        return any(now.get(key) != value for key, value in was.items())
+    return was != now
 
 
 def _pinned(

@@ -1,18 +1,16 @@
 """The files that the provenance vouches for, and whether they are still the same."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import files, paths, phases
+from reprolm.core import checksums, files, paths, phases
 from reprolm.core.errors import UserError
-from reprolm.core.progress import Progress
 
 PROVENANCE, FORMAT = paths.EXPORT / "provenance.json", 1
 SETTINGS = paths.EXPORT / "params.yaml"
 Checksums = dict[str, str]
 # Each of these has a manifest, as has each source in data/raw.
-_DATA = (paths.CLEAN, paths.DROPPED, paths.TOKENS, paths.CHAT / "sft", paths.CHAT / "align")
+_DATA = (paths.CLEAN, paths.DROPPED, *(phase.data for phase in phases.PHASES.values()))
 
 
 def read_provenance() -> dict[str, Any]:
@@ -21,7 +19,7 @@ def read_provenance() -> dict[str, Any]:
     files.check_format(PROVENANCE, found, FORMAT)
     if not isinstance(provenance.get("artifacts"), dict):
         raise UserError(f"{PROVENANCE} lists no artifacts. Restore it with `dvc checkout --force`.")
-    return provenance
+    return {"kept": {}} | provenance  # Release 0.1 could accept no edit.
 
 
 def inventory(export: Path) -> dict[str, Checksums]:
@@ -37,7 +35,7 @@ def inventory(export: Path) -> dict[str, Checksums]:
     places = {str(folder): folder for folder in (paths.TOKENIZER, *models)}
     places[str(paths.EXPORT)] = export
     found = {name: _files_in(folder) for name, folder in places.items()}
-    sums = _checksums([path for inside in found.values() for path in inside.values()])
+    sums = checksums.read_all([path for inside in found.values() for path in inside.values()])
     for name, inside in found.items():
         listed[name] = {file: sums[path] for file, path in inside.items()}
     return listed
@@ -64,7 +62,7 @@ def differences(within: Path | None = None) -> list[str]:
         expected = {path: sha for path, sha in expected.items() if path.is_relative_to(within)}
     present = {path for folder in folders for path in _files_in(folder).values()}
     unreadable: dict[Path, str] = {}
-    found = _checksums([path for path in expected if path in present], unreadable)
+    found = checksums.read_all([path for path in expected if path in present], unreadable)
 
     def fault(path: Path) -> str | None:
         if path not in expected:
@@ -87,28 +85,3 @@ def _sources() -> list[Path]:
 def _files_in(folder: Path) -> dict[str, Path]:
     found = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {str(path.relative_to(folder)): path for path in found}
-
-
-def _checksums(wanted: list[Path], unreadable: dict[Path, str] | None = None) -> dict[Path, str]:
-    """Hard links are read once. A file that cannot be read raises, or goes into `unreadable`."""
-    links: dict[tuple[int, int], list[Path]] = {}
-    for path in wanted:
-        status = path.stat()
-        links.setdefault((status.st_dev, status.st_ino), []).append(path)
-    total = sum(same[0].stat().st_size for same in links.values())
-    found: dict[Path, str] = {}
-    pool = ThreadPoolExecutor(8)
-    try:
-        jobs = [(same, pool.submit(files.sha256, same[0])) for same in links.values()]
-        with Progress("checksums", total, "B") as progress:
-            for same, job in jobs:
-                try:
-                    found |= dict.fromkeys(same, job.result())
-                except OSError as error:
-                    if unreadable is None:
-                        raise
-                    unreadable |= dict.fromkeys(same, error.strerror or str(error))
-                progress.advance(same[0].stat().st_size)
-    finally:
-        pool.shutdown(cancel_futures=True)  # Or Ctrl-C would wait for terabytes.
-    return found
