@@ -10,11 +10,15 @@ from reprolm.core import params, paths
 from reprolm.core.errors import plain_errors, say
 from reprolm.core.phases import ROLES
 from reprolm.core.quiet import silence_dependencies
+from reprolm.doctor import detached_head
 from reprolm.hub.pinning import pin, pin_checkpoint
 from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES
+from reprolm.workspace import first_release
 
 
 def main() -> None:
+    """It changes nothing outside the working folder, so `reprolm why` can run it in another."""
+    first_release.require_upgraded()
     settings = pipeline.check(params.read_yaml(paths.PARAMS), paths.PARAMS)
     lists = {role.name: attrgetter(role.key)(settings) for role in ROLES.values()}
     cap = pipeline.TRIAL_DOCUMENTS if settings.trial else None
@@ -38,4 +42,5 @@ if __name__ == "__main__":
     # This runs on every `dvc repro`, so it makes no MLflow run of its own.
     silence_dependencies()
     with plain_errors():
+        detached_head.mend()
         main()

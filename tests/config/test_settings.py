@@ -5,9 +5,9 @@ import shutil
 import pytest
 import yaml
 
-from reprolm.cli.use import as_override, write_params
 from reprolm.config import pipeline
 from reprolm.config.compose import base_layer, composed
+from reprolm.config.params_file import as_override, write_params
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
 from tests.driver import ROOT

@@ -15,6 +15,9 @@ from reprolm.core.quiet import silence_dependencies
 COMMANDS = {
     "init": "make a new git and DVC workspace, ready to run",
     "use": "compose a recipe and overrides into params.yaml",
+    "why": "say what the next dvc repro will run, and why",
+    "keep": "accept an edit of the code as harmless",
+    "upgrade": "bring this workspace to the installed release",
     "doctor": "check this machine before it trains",
     "plan": "estimate a run's memory, disk, time and cost",
     "fetch": "download all that a run needs, for nodes with no internet",
@@ -28,6 +31,7 @@ COMMANDS = {
     "register": "add the export to MLflow's model registry",
     "ui": "open MLflow's web page on this machine",
 }
+_INSTALLED_CODE = ("init", "upgrade")
 _ANYWHERE = ("init", "chat", "convert", "speculate")
 
 
@@ -36,7 +40,7 @@ def main() -> None:
     tune_garbage_collector()
     workspace = _find_workspace()
     command = sys.argv[1] if len(sys.argv) > 1 else None
-    if workspace and command != "init":
+    if workspace and command not in _INSTALLED_CODE:
         _run_its_code(workspace)
     parser = argparse.ArgumentParser(prog="reprolm", description="Raw text to a language model.")
     parser.add_argument("--version", action="version", version=metadata.version("reprolm"))

@@ -6,9 +6,9 @@ import math
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from reprolm.cli.use import as_override
 from reprolm.config import pipeline
 from reprolm.config.compose import composed
+from reprolm.config.params_file import as_override
 from reprolm.core import paths
 from reprolm.core.errors import UserError
 from reprolm.runtime import environment

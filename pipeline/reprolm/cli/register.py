@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from reprolm.core import files, paths
+from reprolm.core.checksums import REPAIR
 from reprolm.core.errors import UserError, say
 from reprolm.core.journal import without_secrets
 from reprolm.provenance.record import artifacts, tables
@@ -27,8 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"MLflow refuses the alias {alias!r}. Use a word such as champion.")
     if faults := artifacts.differences(within=paths.EXPORT):
         raise UserError(
-            "\n  ".join([f"{paths.EXPORT} is not what was exported:", *faults[:10]])
-            + "\nRestore it with `dvc checkout --force export`, or run `dvc repro`."
+            "\n  ".join([f"{paths.EXPORT} is not what was exported:", *faults[:10]]) + f"\n{REPAIR}"
         )
     try:
         if not deliver_leftovers():

@@ -1,4 +1,4 @@
-"""`reprolm verify [--replay [FROM]]`"""
+"""`reprolm verify [--replay [FROM] | --repair]`"""
 
 import argparse
 import re
@@ -6,11 +6,12 @@ from pathlib import Path
 
 from reprolm.cli.terminal import harmless
 from reprolm.core import params, paths
+from reprolm.core.checksums import REPAIR
 from reprolm.core.errors import UserError
 from reprolm.core.phases import PHASES
 from reprolm.provenance.record import artifacts
 from reprolm.provenance.trace.history import History, first_phase, history, run_at
-from reprolm.runtime import environment
+from reprolm.runtime import environment, job
 from reprolm.runtime.settings import HardwareSettings
 
 TOLERANCE = 0.1
@@ -20,7 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def start(text: str) -> str | Path:
         return text if text in ("", *PHASES) else Path(text).absolute()
 
-    parser.add_argument(
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--repair",
+        action="store_true",
+        help="delete each output that is not as dvc.lock has it, and its damaged copy in the cache",
+    )
+    mode.add_argument(
         "--replay",
         nargs="?",
         const="",
@@ -40,6 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.repair:
+        return _repair()
     if not 0 <= arguments.tolerance < 1:
         raise UserError("--tolerance must be from 0 to below 1, at which no training would pass.")
     # First, so that a misspelt name does not wait for the checksums of a corpus.
@@ -52,10 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
         count = (
             f"{len(differences):,} artifacts differ" if differences[1:] else "1 artifact differs"
         )
-        faults.append(
-            f"{count} from the provenance. `dvc checkout --force` restores outputs, and "
-            "`dvc repro` builds a new export."
-        )
+        faults.append(f"{count} from the provenance. {REPAIR}")
     else:
         print("Every artifact is as the export's provenance lists it.", flush=True)
     if chosen:
@@ -68,6 +74,19 @@ def run(arguments: argparse.Namespace) -> None:
         faults += [] if outcome.passed else ["the replay did not give the weights that were kept."]
     if faults:
         raise UserError(" And ".join(faults))
+
+
+def _repair() -> None:
+    from reprolm.workspace import repair  # Only now, as it imports DVC.
+
+    with job.while_idle():
+        damaged = repair.delete_damaged()
+    for path in damaged:
+        print(harmless(f"deleted {path}"))
+    if damaged:
+        print("Now run `dvc pull` if a remote has them, or else `dvc repro`.")
+    else:
+        print("No output is damaged. If some are missing or extra, run `dvc repro`.")
 
 
 def _choose(start: str | Path) -> tuple[History, int | None]:

@@ -29,7 +29,7 @@ def examine(settings: Params, facts: machine.Machine, quick: bool) -> Iterator[F
     set_up = machine.examine(facts, settings.hardware, ranks, compiles)
     yield from set_up
     yield disk.examine(disk.gather(need for plan in plans for need in _needs(plan)))
-    yield workspace_checks.examine_git(workspace_checks.gather_git())
+    yield workspace_checks.examine_git()
     yield workspace_checks.try_tracking()
 
     if any(each.stops for each in set_up):

@@ -5,7 +5,6 @@
 After SIGTERM it exits with 143, once the running stage has saved.
 """
 
-import fcntl
 import os
 import re
 import shutil
@@ -21,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from reprolm.core import files, journal, paths
+from reprolm.core import files, journal, locks, paths
 from reprolm.core.errors import UserError, plain_errors
 from reprolm.core.processes import follow_parent
 
@@ -84,31 +83,46 @@ def _group_lives(group: int) -> bool:
 @contextmanager
 def _sole_job() -> Iterator[None]:
     """DVC's locks go by process id, so it cannot see a job on another machine."""
-    paths.state().mkdir(exist_ok=True)
-    with (paths.state() / "job.lock").open("a+") as lock:
-        lock.seek(0)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"another job is working in {Path.cwd()} ({lock.read()}). Wait for it, or give "
-                "this one a workspace of its own: reprolm init DIR --from ."
-            ) from None
-        lock.truncate()
-        print(f"process {os.getpid()} on {socket.gethostname()}", end="", file=lock, flush=True)
+    lock, holder = locks.lock_at(paths.state() / "job.lock"), paths.state() / "job.holder"
+    if not locks.take_if_free(lock):
+        who = holder.read_text() if holder.exists() else "it has just started"
+        raise UserError(
+            f"another job is working in {Path.cwd()} ({who}). Wait for it, or give this one a "
+            "workspace of its own: reprolm init DIR --from ."
+        )
+    try:
+        holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
+        yield
+    finally:
+        holder.unlink(missing_ok=True)
+        lock.release()
+
+
+@contextmanager
+def while_idle() -> Iterator[None]:
+    """For commands that change the code or `dvc.lock`, which a running stage relies on."""
+    with _sole_job():
+        if _dvc_is_running():
+            raise UserError(f"dvc is running in {Path.cwd()}. Wait for it, or stop it first.")
+        _clear_dead_locks()
         yield
 
 
-def _clear_dead_locks() -> None:
-    """Here, the id of a dvc that was killed elsewhere may be any process's, and DVC would wait."""
+def _dvc_is_running() -> bool:
+    """Here, the id of a dvc that was killed elsewhere may be any process's."""
     with suppress(FileNotFoundError):
         written = _DVC_LOCKS.stat().st_mtime
         for pid in re.findall(r'"pid": (\d+)', _DVC_LOCKS.read_text()):
             with suppress(psutil.Error):
                 holder = psutil.Process(int(pid))
                 if holder.create_time() < written + 1 and "dvc" in " ".join(holder.cmdline()):
-                    return
-        _DVC_LOCKS.unlink()
+                    return True
+    return False
+
+
+def _clear_dead_locks() -> None:
+    if not _dvc_is_running():
+        _DVC_LOCKS.unlink(missing_ok=True)
 
 
 @contextmanager

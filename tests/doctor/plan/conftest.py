@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from reprolm.cli.use import write_params
+from reprolm.config.params_file import write_params
 from reprolm.core import paths
 from tests.driver import ROOT
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reprolm.cli import plan
-from reprolm.cli.use import write_params
+from reprolm.config.params_file import write_params
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
 from tests.train.cases import make_job

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from reprolm.cli.use import write_params
+from reprolm.config.params_file import write_params
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
 from reprolm.runtime import cluster, environment

@@ -18,7 +18,7 @@ def read_provenance() -> dict[str, Any]:
     found = provenance.get("format") if isinstance(provenance, dict) else None
     files.check_format(PROVENANCE, found, FORMAT)
     if not isinstance(provenance.get("artifacts"), dict):
-        raise UserError(f"{PROVENANCE} lists no artifacts. Restore it with `dvc checkout --force`.")
+        raise UserError(f"{PROVENANCE} lists no artifacts. {checksums.REPAIR}")
     return {"kept": {}} | provenance  # Release 0.1 could accept no edit.
 
 

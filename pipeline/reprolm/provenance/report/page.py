@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from reprolm.core import files, paths
+from reprolm.core.progress import duration
 from reprolm.provenance.record import artifacts, tables
 from reprolm.provenance.record.tables import Provenance
 from reprolm.provenance.report import charts, excerpts
@@ -37,21 +38,14 @@ def render(provenance: Provenance) -> str:
         charts=list(filter(None, _charts(provenance))),
         matches=excerpts.matches({name: own["reasons"] for name, own in drops.items()}),
         samples=files.read_json(paths.SAMPLES),
-        stages=[_stage(name, record) for name, record in provenance["stages"].items()],
+        stages=[
+            _stage(name, record, provenance["kept"].get(name, []))
+            for name, record in provenance["stages"].items()
+        ],
         machines=_machines(provenance),
         rebuild=_rebuild(provenance),
     )
     return _UNPRINTABLE.sub("\ufffd", text)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24} d {hours % 24} h"
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
 
 
 def _headlines(provenance: Provenance) -> dict[str, str]:
@@ -82,12 +76,9 @@ def _curve(name: str, column: str) -> charts.Points:
         return [(float(row["step"]), float(row[column])) for row in csv.DictReader(file)]
 
 
-def _stage(name: str, record: dict[str, Any]) -> dict[str, Any]:
+def _stage(name: str, record: dict[str, Any], kept: list[dict[str, Any]]) -> dict[str, Any]:
     attempts = record["attempts"]
-    commits = (
-        each["commit"][:8] + ", edited" * each["code_changed"] if each["commit"] else "not known"
-        for each in attempts
-    )
+    commits = [*map(_commit, attempts), *(f"kept at {_commit(entry)}" for entry in kept)]
     return {
         "name": name,
         "started": attempts[0]["started"][:16].replace("T", " "),
@@ -95,6 +86,11 @@ def _stage(name: str, record: dict[str, Any]) -> dict[str, Any]:
         "attempts": len(attempts),
         "commits": list(dict.fromkeys(commits)),
     }
+
+
+def _commit(facts: dict[str, Any]) -> str:
+    commit = facts["commit"]
+    return commit[:8] + ", edited" * facts["code_changed"] if commit else "not known"
 
 
 def _machines(provenance: Provenance) -> list[dict[str, Any]]:

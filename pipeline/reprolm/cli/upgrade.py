@@ -1,0 +1,39 @@
+"""`reprolm upgrade [--dry-run]`"""
+
+import argparse
+from pathlib import Path
+
+from reprolm.runtime import job
+from reprolm.workspace import template, upgrading
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only say what would happen")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    release = f"reprolm {template.version()}"
+    if arguments.dry_run:
+        plan = upgrading.plan()
+    else:
+        with job.while_idle():
+            upgrading.apply(plan := upgrading.plan())
+    if plan.merged:
+        print(f"{'Would merge' if arguments.dry_run else 'Merged'} {release} with your edits.")
+    elif Path.cwd().resolve() == template.ROOT:
+        print(
+            f"The installed {release} is this workspace's own code. For a later one, `git pull` "
+            "in a clone of the project, or else install it with pip; then upgrade again."
+        )
+    else:
+        print(f"The workspace has the code of the installed {release}.")
+    if plan.kept:
+        print(f"Finished stages that the release leaves finished: {', '.join(plan.kept)}.")
+    if plan.values:
+        print(f"Keys that it sets in params.yaml: {', '.join(plan.values)}.")
+    for note in plan.notes:
+        print(note)
+    if arguments.dry_run:
+        print("Nothing was changed.")
+    else:
+        print("CHANGELOG.md says what is new, and `reprolm why` what `dvc repro` will run.")

@@ -1,0 +1,81 @@
+"""`dvc.lock`: what it says that each stage read, and making it say that of accepted code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dvc.exceptions import DvcException
+from dvc.fs import localfs
+from dvc.repo import Repo
+from dvc.utils.serialize import modify_yaml
+from dvc_data.hashfile.build import build
+
+from reprolm.core import params, paths, stage_code, stage_record
+from reprolm.core.errors import UserError
+from reprolm.core.stage_code import Code
+
+Entry = dict[str, Any]
+
+
+@contextmanager
+def repository() -> Iterator[Repo]:
+    """The workspace as DVC sees it. It reads `dvc.lock` once, so open another after an edit."""
+    try:
+        with Repo() as repo:
+            yield repo
+    except DvcException as error:
+        raise UserError(f"DVC: {error}") from None
+
+
+def read() -> dict[str, Entry]:
+    return params.read_yaml(paths.LOCK).get("stages", {}) if paths.LOCK.exists() else {}
+
+
+@contextmanager
+def editing() -> Iterator[dict[str, Entry]]:
+    if not paths.LOCK.exists():
+        yield {}
+        return
+    with modify_yaml(paths.LOCK) as lock:
+        yield lock["stages"]
+
+
+def hashed(repo: Repo, dep: str, root: Path = Path()) -> Entry:
+    """What DVC would lock for a dependency that lies under `root`."""
+    place, ignore = str((root / dep).absolute()), repo.dvcignore
+    _, meta, found = build(repo.cache.local, place, localfs, "md5", ignore=ignore, dry_run=True)
+    sizes = {key: value for key, value in meta.to_dict().items() if key in ("size", "nfiles")}
+    return {"path": dep, "hash": "md5", "md5": found.hash_info.value, **sizes}
+
+
+def record_of(repo: Repo, name: str, locked: Entry) -> dict[str, Any] | None:
+    """The record of the locked run, from the cache: a later, interrupted run deletes the file."""
+    outs = {out["path"]: out.get("md5") for out in locked.get("outs", [])}
+    if not (md5 := outs.get(str(stage_record.path_of(name)))):
+        return None
+    cached = Path(repo.cache.local.oid_to_path(md5))
+    return stage_record.read(cached) if cached.exists() else None
+
+
+def code_of(name: str, record: dict[str, Any]) -> Code:
+    """The code that the lock stands for: the record's, with the edits accepted since."""
+    return stage_code.with_kept_edits(name, Code(**record["code"]))
+
+
+def lock_code(repo: Repo, locked: Entry, entry: Entry) -> None:
+    """Put today's code into a stage's lock.
+
+    `dvc commit` would also take in other params, data and outputs.
+    """
+    rest = [dep for dep in locked.get("deps", []) if not stage_code.is_code(dep["path"])]
+    code = [hashed(repo, dep) for dep in entry["deps"] if stage_code.is_code(dep)]
+    locked["deps"] = sorted([*rest, *code], key=lambda dep: dep["path"])
+
+
+def fill_run_cache(names: list[str]) -> None:
+    """So that an experiment which returns to these stages' settings takes their outputs."""
+    with repository() as repo, repo.lock:
+        for stage in repo.index.stages:
+            if stage.addressing in names and not stage.changed():
+                repo.stage_cache.save(stage)

@@ -1,0 +1,135 @@
+"""What a release changes in a workspace beside the code: new keys and withdrawn defaults."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reprolm.config.compose import defaults
+from reprolm.config.pipeline import Params
+from reprolm.core import files, params, paths
+from reprolm.core.params import look_up
+from reprolm.core.stage import entry_of
+
+CHANGES = paths.CONF / "changes.yaml"
+APPLIED = paths.SPECS / "upgraded.json"
+Graph = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Change:
+    """An entry of `changes.yaml`: a withdrawn default of `key`, or a corrected `stage`."""
+
+    why: str
+    key: str | None = None
+    old: Any = None
+    stage: str | None = None
+
+
+def changes_at(root: Path) -> list[Change]:
+    """Those that the code under `root` has had, oldest first."""
+    listed = params.read_yaml(root / CHANGES)["changes"] if (root / CHANGES).exists() else []
+    return [Change(**entry) for entry in listed]
+
+
+def applied() -> int:
+    """How many of the changes an earlier upgrade has dealt with."""
+    return files.read_json(APPLIED)["changes"] if APPLIED.exists() else 0
+
+
+def foundations(trained: list[str], graph: Graph) -> set[str]:
+    """These training stages, and every group of stages that they read from, however indirectly."""
+    entries = {name: entry_of(f"{name}@item", graph) for name in graph}
+    outs = {
+        name: [Path(next(iter(out)) if isinstance(out, dict) else out) for out in own]
+        for name, own in ((name, entry.get("outs", [])) for name, entry in entries.items())
+    }
+    found = list(trained)
+    for name in found:
+        deps = [Path(dep) for dep in entries[name].get("deps", [])]
+        found += [
+            other
+            for other in graph
+            if other not in found
+            and any(d.is_relative_to(o) or o.is_relative_to(d) for d in deps for o in outs[other])
+        ]
+    return set(found)
+
+
+def new_values(
+    values: dict[str, Any],
+    locked: dict[str, Any],
+    pending: list[Change],
+    resting: set[str],
+    graph: Graph,
+) -> tuple[dict[str, Any], list[str]]:
+    """The keys to set in `params.yaml`, and what to tell the user of them.
+
+    `locked` is `params.yaml` as the last run saw it. A training rests on the `resting` stages.
+    """
+    standard, notes = defaults(), []
+    changed = {key: look_up(standard, key) for key in params.keys(Params) if not _has(values, key)}
+    for change in pending:
+        if not (key := change.key):
+            continue
+        new, now = (
+            look_up(standard, key),
+            look_up(values, key) if key not in changed else change.old,
+        )
+        # `git pull` brings a clone's params.yaml to the new default, whatever rests on the old.
+        pulled = now == new and locked and _older(locked, key, change.old) == change.old
+        readers = {name for name in graph if _reads(entry_of(name, graph), key)}
+        if (readers & resting if readers else resting) and (now == change.old or pulled):
+            changed[key] = change.old
+            notes.append(
+                f"{key} stays {_typed(change.old)}, as a training rests on it. {change.why} To "
+                f"take the new default and train again: reprolm use '{key}={_typed(new)}'"
+            )
+        elif now == change.old:
+            changed[key] = new
+            notes.append(f"{key} is now {_typed(new)}. {change.why}")
+    return changed, notes
+
+
+def set_values(values: dict[str, Any], changed: dict[str, Any]) -> None:
+    for key, value in changed.items():
+        *sections, name = key.split(".")
+        holder = values
+        for section in sections:
+            holder = holder.setdefault(section, {})
+        holder[name] = value
+
+
+def fill_locked_params(
+    locked: dict[str, Any], entry: dict[str, Any], changes: list[Change]
+) -> None:
+    """Lock each key that a stage has newly come to read at the value that older runs implied."""
+    older = defaults()
+    set_values(older, {change.key: change.old for change in reversed(changes) if change.key})
+    for name in (name for name in entry.get("params", []) if isinstance(name, str)):
+        own = locked.setdefault("params", {}).setdefault(str(paths.PARAMS), {})
+        if name not in own and _has(older, name):
+            own[name] = look_up(older, name)
+        for key in params.keys(Params):
+            inner = key.removeprefix(f"{name}.")
+            if inner != key and not _has(own[name], inner):
+                set_values(own[name], {inner: look_up(older, key)})
+
+
+def _has(values: Any, key: str) -> bool:
+    section, _, name = key.rpartition(".")
+    return name in ((look_up(values, section) if section else values) or {})
+
+
+def _older(locked: dict[str, Any], key: str, implied: Any) -> Any:
+    return look_up(locked, key) if _has(locked, key) else implied
+
+
+def _reads(entry: dict[str, Any], key: str) -> bool:
+    declared = [*entry.get("params", []), *entry.get("meta", {}).get("untracked", [])]
+    return any(f"{key}.".startswith(f"{name}.") for name in declared)
+
+
+def _typed(value: Any) -> str:
+    """As `reprolm use` takes it."""
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
