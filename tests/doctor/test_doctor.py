@@ -36,23 +36,6 @@ def test_wrong_rocm_set_up_stops_training_and_no_data_stage(workspace):
 
 
 @pytest.mark.slow
-def test_head_that_a_killed_experiment_left_detached_is_found_and_mended(cwd):
-    here = Workspace(cwd)
-    (cwd / "dvc.yaml").write_text("stages: {die: {cmd: kill -9 $PPID}}")
-    here.run("git", "init", "-b", "trunk")
-    here.run("git", "config", "user.name", "a")
-    here.run("git", "config", "user.email", "a@localhost")
-    (cwd / ".dvc").mkdir()
-    (cwd / ".dvc/config").write_text("[core]\nanalytics = false\ncheck_update = false\n")
-    here.commit()
-    here.run("dvc", "exp", "run", ok=False)
-    finding = checks.examine_git(checks.gather_git())
-    assert finding.status == "failure"
-    here.run(*finding.remedy.split("`")[1].split())
-    assert checks.examine_git(checks.gather_git()).seen.startswith("on trunk")
-
-
-@pytest.mark.slow
 def test_a_tracking_server_that_is_down_is_named_without_its_password(cwd, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -1,0 +1,155 @@
+"""`reprolm upgrade`, from a workspace that the first release made."""
+
+import re
+import sys
+
+import pytest
+
+from reprolm.core import files, params
+from reprolm.workspace import template
+from tests.driver import ROOT, Workspace
+from tests.workspace.edits import append, replace
+
+pytestmark = pytest.mark.slow
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
+MODELS = ("models/pretrain", "models/sft", "models/align")
+
+
+def upgrade(workspace, *options, installed=ROOT, ok=True):
+    command = (sys.executable, "-P", "-m", "reprolm.cli.main", "upgrade", *options)
+    return workspace.run(*command, ok=ok, PYTHONPATH=str(installed / "pipeline"))
+
+
+def stale(workspace):
+    return re.findall(r"^(\S+) is stale", workspace.run("reprolm", "why", **OFFLINE), re.MULTILINE)
+
+
+def state(workspace):
+    """All that git knows, and the files that an upgrade writes."""
+    asked = (["status", "--porcelain"], ["for-each-ref"], ["worktree", "list"], ["diff", "HEAD"])
+    return [workspace.run("git", *words) for words in asked], workspace.checksums("data/specs")
+
+
+def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
+    append(old, "convert/formats.py", "# Mine.\n")
+    old.run("dvc", "freeze", "sft")
+    old.commit()
+    before, models = state(old), old.checksums(*MODELS)
+    made = files.read_json(old.path / "metrics/provenance/pretrain.json")["attempts"][0]["code"]
+    assert "download@hub" in upgrade(old, "--dry-run") and state(old) == before
+
+    upgrade(old)
+    assert (old.path / "pipeline/reprolm/export/writers.py").read_text().endswith("# Mine.\n")
+    assert not (old.path / "pipeline/reprolm/convert/formats.py").exists()
+    assert params.read_yaml(old.path / "dvc.yaml")["stages"]["sft"]["frozen"]
+    assert old.run("git", "status", "--porcelain") == ""
+    after = state(old)
+    assert "Merged" not in upgrade(old) and state(old) == after
+    pinned = files.read_json(old.path / "data/specs/corpus/hub.json")["commit"]
+    assert pinned == files.read_manifest(old.path / "data/raw/corpus/hub")["revision"]
+    assert "Every artifact" in old.run("reprolm", "verify")
+
+    old.run("dvc", "unfreeze", "sft")
+    assert old.repro(**OFFLINE) == ["resolve", "export", "report"]
+    assert old.checksums(*MODELS) == models
+    provenance = files.read_json(old.path / "models/export/provenance.json")
+    assert provenance["stages"]["pretrain"]["attempts"][0]["code"] == made
+    assert [(e["by"], e["made"]) for e in provenance["kept"]["pretrain"]] == [("upgrade", made)]
+    assert not [warning for warning in provenance["warnings"] if "ran with other" in warning]
+    assert "Every artifact" in old.run("reprolm", "verify", "--replay")
+    assert "seen at step" in old.run("reprolm", "trace", "--text", "Fellow-Citizens of the Senate")
+
+    for phase in ("align", "pretrain"):
+        old.use(f"{phase}.steps=150")
+        assert re.search(r"resuming from step [1-9]", old.stage(phase))
+        record = files.read_json(old.path / f"metrics/provenance/{phase}.json")
+        assert [attempt["status"] for attempt in record["attempts"]] == ["KILLED", "FINISHED"]
+        assert record["attempts"][0]["training"]["ranks"] == 1
+    old.use("pretrain.steps=20")
+    assert "has finished before" in old.stage("pretrain")
+    assert old.checksums(MODELS[0]).items() <= models.items()
+
+
+def test_a_conflict_changes_nothing_and_a_merge_by_hand_keeps_the_work_too(old):
+    replace(old.path / "pyproject.toml", 'version = "0.1.0"', 'version = "0.1.0+mine"')
+    assert "not committed" in (said := upgrade(old, ok=False)) and "pyproject.toml" in said
+    append(old, "phases/preference.py")  # It was stale before the upgrade, and so stays.
+    old.commit()
+    before = state(old)
+    said = upgrade(old, ok=False)
+    assert "conflict" in said and "\n  pyproject.toml\n" in said and state(old) == before
+
+    old.run(*re.search(r"`(git merge \w+)`", said)[1].split(), ok=False)
+    old.run("git", "checkout", "--theirs", "pyproject.toml")
+    old.commit()
+    assert "`reprolm upgrade` keeps the finished ones" in old.stage("resolve", ok=False)
+    assert "run `reprolm keep align`" in upgrade(old)
+    assert stale(old) == ["align", "export", "report"]
+
+
+def test_a_clone_of_the_project_keeps_its_work_over_a_pull(old, tmp_path):
+    # The same history, but with a first commit that is the project's and not init's.
+    project = Workspace(tmp_path / "project")
+    old.run("git", "clone", "-q", ".", project.path)
+    maintainer = ("git", "-c", "user.name=M", "-c", "user.email=maintainer@localhost")
+    project.run("git", "reset", "-q", "--hard", "HEAD~1")
+    project.run(*maintainer, "commit", "-q", "--amend", "--reset-author", "-m", "Release")
+    old.run("git", "remote", "add", "origin", project.path)
+    old.run("git", "fetch", "-q")
+    old.run("git", "reset", "-q", "--soft", "origin/main")
+    old.commit()
+    old.run("git", "reflog", "expire", "--expire=now", "--all")
+    for name in template.names(project.path):
+        files.remove(project.path / name)
+    template.write(project.path)
+    project.run("git", "add", "-A")
+    project.run(*maintainer, "commit", "-qm", "The next release")
+
+    old.run("git", "pull", "-q", "--no-rebase", "--no-edit", "origin", "main")
+    append(old, "data/chat/packing.py")  # No release's, so it is not accepted.
+    old.commit()
+    upgrade(old, installed=old.path)
+    assert stale(old) == ["chat", "pairs", "export", "report"]
+
+
+def test_a_later_release_changes_defaults_and_results_unless_a_training_rests_on_them(
+    old, tmp_path
+):
+    upgrade(old)
+    later = tmp_path / "later"
+    template.write(later)
+    library = later / "pipeline/reprolm"
+    replace(library / "data/filter/settings.py", "min_chars: Count = 0", "min_chars: Count = 5")
+    replace(
+        library / "data/filter/settings.py",
+        "    max_repetition:",
+        "    novel: bool = False\n    max_repetition:",
+    )
+    replace(library / "evaluate/settings.py", "Positive = 4096", "Positive = 2048")
+    changes = [
+        {"key": "filter.min_chars", "old": 0, "why": "Scraps were kept."},
+        {"key": "eval.batch_tokens", "old": 4096, "why": "It was too many."},
+        {"stage": "filter", "why": "It kept junk."},
+        {"stage": "eval", "why": "Its scores were off."},
+    ]
+    listed = params.read_yaml(later / "pipeline/conf/changes.yaml")["changes"]
+    files.write_json(later / "pipeline/conf/changes.yaml", {"changes": listed + changes})
+
+    said = upgrade(old, installed=later)
+    assert "reprolm use 'filter.min_chars=5'" in said and "eval.batch_tokens is now 2048" in said
+    assert "filter is kept, as a training rests on it, but: It kept junk." in said
+    values = params.read_yaml(old.path / "params.yaml")
+    assert (values["filter"]["min_chars"], values["filter"]["novel"]) == (0, False)
+    old.use("eval.batch_tokens=4096")  # A choice made since is the user's own.
+    upgrade(old, installed=later)
+    assert params.read_yaml(old.path / "params.yaml")["eval"]["batch_tokens"] == 4096
+    assert stale(old) == ["eval", "export", "report"]
+
+    replace(later / "pyproject.toml", f'"{template.version()}"', '"0.0.1"')
+    assert "Install the later one" in upgrade(old, installed=later, ok=False)
+
+
+def test_the_smoke_recipe_gives_the_data_of_the_first_release(smoke):
+    expected = files.read_json(ROOT / "tests/fixtures/v1/smoke.json")
+    folders = {"/".join(name.split("/")[:2]) for name in expected}
+    assert smoke.checksums(*folders) == expected
