@@ -3,9 +3,19 @@
 import ast
 import importlib
 import shlex
+from functools import cache
 from pathlib import Path
 
 from reprolm.core import params
+
+LIBRARY = "pipeline/reprolm"
+# Top to bottom. A package imports only from those after it.
+LAYERS = (
+    "cli", "workspace", "doctor", "provenance", "config", "export", "evaluate", "train", "model",
+    "data", "hub", "runtime", "tracking", "core",
+)  # fmt: skip
+# They decide no result, so no stage depends on them.
+UNTRACKED = {"cli", "workspace", "doctor", "config", "runtime", "tracking", "core"}
 
 
 def stages(root):
@@ -17,39 +27,38 @@ def script(entry):
     return next(word for word in shlex.split(entry["cmd"]) if word.startswith("stages/"))
 
 
+def package(path):
+    return path.split("/")[2] if path.startswith(LIBRARY) else None
+
+
+@cache
+def imports(root, path):
+    """The library modules that a file imports anywhere in it."""
+    names = []
+    for node in ast.walk(ast.parse((root / path).read_text())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    modules = (f"pipeline/{name.replace('.', '/')}.py" for name in names)
+    return {module for module in modules if (root / module).is_file()}
+
+
 def code_read(root, start):
-    """The script, the library modules that it can reach, and the data files that those name."""
-    found, waiting = set(), [root / start]
-    while waiting:
-        if (path := waiting.pop()) in found:
-            continue
-        found.add(path)
-        for node in ast.walk(ast.parse(path.read_text())):
-            names = []
-            if isinstance(node, ast.Import):
-                names = [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                names = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                found |= {p for p in path.parent.glob("*.jinja") if p.name == node.value}
-            modules = (root / "pipeline" / f"{name.replace('.', '/')}.py" for name in names)
-            waiting += [module for module in modules if module.is_file()]
-    return {str(path.relative_to(root)) for path in found}
+    """The script, and the modules that it reaches without passing through an untracked package."""
+    found = [start]
+    for path in found:
+        found += [m for m in imports(root, path) if m not in found and package(m) not in UNTRACKED]
+    return set(found)
 
 
-def files_in(root, dep):
-    found = (root / dep).rglob("*") if (root / dep).is_dir() else [root / dep]
-    return {
-        str(path.relative_to(root))
-        for path in found
-        if not path.is_dir() and path.name != "__init__.py" and "__pycache__" not in path.parts
-    }
-
-
-def code_declared(root, entry):
-    deps = (dep for dep in entry.get("deps", []) if dep.startswith(("stages/", "pipeline/")))
-    return {path for dep in deps for path in files_in(root, dep)}
+def undeclared_and_unread(root, entry):
+    """The files that a stage reads and no dep covers, and the deps of which it reads no file."""
+    read = code_read(root, script(entry))
+    deps = [dep for dep in entry["deps"] if dep.startswith(("stages/", "pipeline/"))]
+    covered = {dep: {path for path in read if Path(path).is_relative_to(dep)} for dep in deps}
+    return read.difference(*covered.values()), {dep for dep in deps if not covered[dep]}
 
 
 def params_read(root, start):

@@ -20,14 +20,9 @@ HARMLESS |= {"checkpoint_every", "checkpoint_minutes", "keep_last", "keep_every"
 HARMLESS |= {"gfx", "memory_gib", "environment"}
 
 
-def undeclared_code(root, entry):
-    return found.code_read(root, found.script(entry)) - found.code_declared(root, entry)
-
-
 @pytest.mark.parametrize("name", STAGES)
-def test_stage_declares_exactly_the_code_that_it_imports(name):
-    entry = STAGES[name]
-    assert found.code_declared(ROOT, entry) == found.code_read(ROOT, found.script(entry))
+def test_stage_declares_the_folders_that_it_imports_from_and_no_others(name):
+    assert found.undeclared_and_unread(ROOT, STAGES[name]) == (set(), set())
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -44,8 +39,9 @@ def test_an_import_hidden_in_a_function_is_found(tmp_path):
     for folder in ("stages", "pipeline"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     with (tmp_path / "pipeline/reprolm/data/rows/indexed.py").open("a") as module:
-        module.write("\n\ndef later():\n    from reprolm.train import mixture\n")
-    assert "pipeline/reprolm/train/loop/mixture.py" in undeclared_code(tmp_path, STAGES["tokenize"])
+        module.write("\n\ndef later():\n    from reprolm.train.loop import mixture\n")
+    undeclared, _ = found.undeclared_and_unread(tmp_path, STAGES["tokenize"])
+    assert "pipeline/reprolm/train/loop/mixture.py" in undeclared
 
 
 def test_stage_that_reads_an_undeclared_param_fails(workspace):
@@ -57,7 +53,7 @@ def test_stage_that_reads_an_undeclared_param_fails(workspace):
 
 @pytest.mark.parametrize("name", STAGES)
 def test_params_reach_a_stage_only_through_its_settings(name):
-    code = found.code_read(ROOT, found.script(STAGES[name])) - {"pipeline/reprolm/core/stage.py"}
+    code = found.code_read(ROOT, found.script(STAGES[name]))
     assert not [path for path in code if "paths.PARAMS" in (ROOT / path).read_text()]
 
 
@@ -69,12 +65,22 @@ def test_data_stages_never_import_torch_and_others_not_before_their_variables_ar
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT, env=code).returncode == 0
 
 
-def test_imports_point_one_way():
-    allowed = {"core": {"core"}, "config": {"core", "config"}}
-    allowed["runtime"] = {"core", "config", "runtime"}
-    for package, below in allowed.items():
-        for module in (ROOT / "pipeline/reprolm" / package).glob("*.py"):
-            reached = {
-                path.split("/")[2] for path in found.code_read(ROOT, module.relative_to(ROOT))
-            }
-            assert reached <= below, module
+def test_every_package_imports_only_from_those_below_it():
+    modules = [str(path.relative_to(ROOT)) for path in (ROOT / found.LIBRARY).glob("*/**/*.py")]
+    assert {found.package(module) for module in modules} == set(found.LAYERS)
+    upward = [
+        (module, other)
+        for module in modules
+        for other in found.imports(ROOT, module)
+        if found.LAYERS.index(found.package(other)) < found.LAYERS.index(found.package(module))
+    ]
+    assert upward == []
+
+
+def test_only_commands_and_stage_scripts_call_the_doctor():
+    callers = {
+        found.package(module)
+        for module in (str(p.relative_to(ROOT)) for p in (ROOT / found.LIBRARY).glob("*/**/*.py"))
+        if "doctor" in map(found.package, found.imports(ROOT, module))
+    }
+    assert callers == {"cli", "doctor"}

@@ -11,5 +11,6 @@ def append(workspace, name, text="# A comment.\n"):
 
 
 def replace(path, old, new):
-    assert old in (text := path.read_text())
+    text = path.read_text()
+    assert old in text
     path.write_text(text.replace(old, new))

@@ -48,7 +48,9 @@ def test_keep_accepts_code_but_no_setting_and_the_provenance_names_both_codes(wo
     append(workspace, SCHEDULE)
     append(workspace, "data/sources/download.py")
     workspace.use("lr=1e-3")
-    assert "Still stale: pretrain, sft, align" in workspace.run("reprolm", "keep", "download", "download_sft", "eval")
+    assert "Still stale: pretrain, sft, align" in workspace.run(
+        "reprolm", "keep", "download", "download_sft", "eval"
+    )
     assert "Still stale: pretrain." in workspace.run("reprolm", "keep")
     assert why(workspace)[1]["pretrain"] == "  lr: 0.003 -> 0.001\n"
 

@@ -57,7 +57,8 @@ def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
     assert [(e["by"], e["made"]) for e in provenance["kept"]["pretrain"]] == [("upgrade", made)]
     assert not [warning for warning in provenance["warnings"] if "ran with other" in warning]
     assert "Every artifact" in old.run("reprolm", "verify", "--replay")
-    assert "seen at step" in old.run("reprolm", "trace", "--text", "Fellow-Citizens of the Senate")
+    traced = old.run("reprolm", "trace", "--text", "Letter 7 tells of 49 ships")
+    assert re.search(r"hub/a.jsonl:8,.*\n.*\n +kept for training\n +the passage: seen at", traced)
 
     for phase in ("align", "pretrain"):
         old.use(f"{phase}.steps=150")

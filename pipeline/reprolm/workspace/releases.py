@@ -5,7 +5,7 @@ import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from dvc.utils.serialize import modify_yaml
 
 from reprolm.core import files, git, params, paths
 from reprolm.core.errors import UserError
-from reprolm.workspace import template
+from reprolm.workspace import graph_merge, template
 
+_UNMERGED = ("diff", "-z", "--name-only", "--diff-filter=U")
 # `dvc install` adds hooks that check outputs out, and a wheel has no file modes.
 _PLAIN = ("-c", "core.hooksPath=/dev/null", "-c", "core.fileMode=false")
 
@@ -106,18 +107,15 @@ def merge_installed() -> str | None:
 
 def _merge(tree: Path, release: str, base_graph: dict[str, Any]) -> str:
     ours = params.read_yaml(tree / paths.PIPELINE)
-    entries = {name: entry.get("do", entry) for name, entry in ours["stages"].items()}
-    frozen = [name for name, entry in entries.items() if entry.pop("frozen", False)]
     _git("-C", tree, "merge", "--no-ff", "--no-commit", release, check=False)
     _git("-C", tree, "rev-parse", "--verify", "MERGE_HEAD")
-    if ours == base_graph:
-        # `dvc freeze` writes the whole file in its own style, which is no edit to merge by lines.
-        _git("-C", tree, "checkout", release, "--", paths.PIPELINE)
-        for name in frozen:
-            with modify_yaml(tree / paths.PIPELINE) as graph:
-                graph["stages"][name].get("do", graph["stages"][name])["frozen"] = True
-        _git("-C", tree, "add", paths.PIPELINE)
-    if conflicts := _names("-C", tree, "diff", "-z", "--name-only", "--diff-filter=U"):
+    with suppress(graph_merge.Conflict):
+        if _names("-C", tree, *_UNMERGED, "--", paths.PIPELINE):
+            _git("-C", tree, "checkout", "--theirs", "--", paths.PIPELINE)
+            with modify_yaml(tree / paths.PIPELINE) as theirs:
+                graph_merge.merged(base_graph, ours, theirs)
+            _git("-C", tree, "add", paths.PIPELINE)
+    if conflicts := _names("-C", tree, *_UNMERGED):
         raise UserError(
             f"your edits conflict with the release in these files:{_listed(conflicts)}\nNothing "
             f"was changed. Run `git merge {release[:12]}`, settle the conflicts, commit, and run "
