@@ -1,5 +1,6 @@
 """A launcher that runs small works in turn: `python -m tests.runtime.launches RANKS WORK...`
 
+A further number among the works changes the ranks of those after it.
 It writes NAME.json with what `launch` raised, and each rank NAME-RANK.json with what it saw.
 """
 
@@ -38,6 +39,11 @@ def look(world):
         environment=dict(os.environ),
         commands=[" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])],
     )
+
+
+def look_and_divide(world):
+    look(world)
+    last_rank(divide, world)
 
 
 def last_rank(fault, world):
@@ -96,13 +102,16 @@ def block(world):
     stuck_in_a_kernel()
 
 
-WORKS = {each.__name__: each for each in (look, hang, train, block)}
-WORKS |= {each.__name__: partial(last_rank, each) for each in (divide, refuse, fill, die)}
+WORKS = {each.__name__: each for each in (look, look_and_divide, hang, train, block)}
+WORKS |= {each.__name__: partial(last_rank, each) for each in (refuse, fill, die)}
 
 
 def main(ranks, *names):
     files.write_json(Path("launcher.json"), {"pid": os.getpid(), "environment": dict(os.environ)})
     for name in names:
+        if name.isdigit():
+            ranks = name
+            continue
         outcome = {"type": None}
         try:
             parallel = ParallelSettings(ranks=int(ranks))

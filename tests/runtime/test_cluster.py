@@ -46,7 +46,7 @@ def trial(nodes, tmp_path_factory):
         settings = {"NCCL_DEBUG": "a 'b'", "HIP_VISIBLE_DEVICES": "0", "HF_TOKEN": TOKEN}
         settings |= {"SITE_FABRIC": "1", "REPROLM_FORWARD": "SITE_", "UNRELATED": "1"}
         settings |= host_file(trial.folder, nodes[1])
-        works = ["look", "divide", "hang", "train", "block"]
+        works = ["look_and_divide", "hang", "train", "block"]
         trial.start(*enter(nodes[0]), *LAUNCHES, "2", *works, **settings)
         trial.stopped = trial.signal_when("train", 2, signal.SIGTERM)
         trial.killed = trial.signal_when("block", 2, signal.SIGKILL)
@@ -72,7 +72,7 @@ def test_settings_reach_the_other_node_and_tokens_do_not(trial):
 
 @slow
 def test_a_fault_on_the_other_node_is_shown_with_its_traceback(trial):
-    message = trial.read("divide")["message"]
+    message = trial.read("look_and_divide")["message"]
     assert message.startswith("rank 1 on second failed")
     assert message.endswith("ZeroDivisionError: division by zero\n")
 
@@ -104,7 +104,7 @@ def test_under_torchrun_the_first_node_commands_and_the_other_serves(nodes, tmp_
     with Trial(tmp_path) as trial:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
         torchrun += ["--nproc-per-node=1", "--master-addr=10.77.0.1", "--master-port=29500"]
-        command = ["-m", "reprolm.runtime.torchrun", *LAUNCHES, "4", "look", "refuse"]
+        command = ["-m", "reprolm.runtime.torchrun", *LAUNCHES, "4", "look", "2", "refuse"]
         processes = [
             trial.start(*enter(node), *torchrun, f"--node-rank={number}", *command)
             for number, node in enumerate(nodes)

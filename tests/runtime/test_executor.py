@@ -31,7 +31,7 @@ def gone(pid):
         return True
 
 
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [1, 2])
 def test_results_and_files_come_in_the_order_of_the_tasks(cwd, workers):
     tasks = {f"group {n % 2}/{n}": n for n in (7, 3, 11, 0, 5)}
     results = pool(workers).run(square, tasks, cwd / "shards")

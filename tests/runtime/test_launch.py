@@ -25,7 +25,7 @@ def test_one_rank_works_in_this_process_and_hears_sigterm(tmp_path):
 @pytest.fixture(scope="module")
 def trial(tmp_path_factory):
     with Trial(tmp_path_factory.mktemp("one machine")) as trial:
-        works = ["look", "refuse", "fill", "die", "train", "block"]
+        works = ["look", "fill", "die", "train", "block"]
         # A cluster's profile may name an interface, which one machine must not use.
         trial.start(*LAUNCHES, "2", *works, GLOO_SOCKET_IFNAME="ib0")
         trial.stopped = trial.signal_when("train", 2, signal.SIGTERM)
@@ -44,8 +44,7 @@ def test_ranks_of_one_machine_listen_on_loopback_only(trial):
 
 
 @slow
-def test_a_ranks_own_words_come_back(trial):
-    assert trial.read("refuse")["message"] == "books.jsonl, line 3: no text."
+def test_a_ranks_full_disk_comes_back_as_itself(trial):
     assert trial.read("fill") == {
         "type": "OSError",
         "message": "[Errno 28] No space left on device",

@@ -1,12 +1,15 @@
 """Real MLflow stores, and journals to deliver to them."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 from contextlib import contextmanager, suppress
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import psutil
 import requests
@@ -77,6 +80,34 @@ def serving(command, port, **options):
 def mlflow_server(database, port):
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}"]
     return serving([*command, "--workers=1", f"--backend-store-uri=sqlite:///{database}"], port)
+
+
+class _Forward(BaseRequestHandler):
+    def handle(self):
+        with suppress(OSError), socket.create_connection(self.server.target) as far:
+            other = {self.request: far, far: self.request}
+            while not self.server.closed.is_set():
+                for end in select.select(other, [], [], 0.05)[0]:
+                    if not (data := end.recv(1 << 16)):
+                        return
+                    other[end].sendall(data)
+
+
+class _Relay(ThreadingTCPServer):
+    allow_reuse_address = True
+
+
+@contextmanager
+def relay(port, target):
+    """Forward `port` to `target` until the block ends: an outage without a server's slow start."""
+    with _Relay(("127.0.0.1", port), _Forward) as server:
+        server.target, server.closed = ("127.0.0.1", target), threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+            server.closed.set()
 
 
 class ScriptedStage(subprocess.Popen):

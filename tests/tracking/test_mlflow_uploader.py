@@ -18,6 +18,7 @@ from tests.tracking.stores import (
     free_port,
     helpers,
     mlflow_server,
+    relay,
     runs,
 )
 
@@ -135,15 +136,23 @@ def test_a_password_is_cut_from_messages_and_does_not_name_the_store(monkeypatch
     assert without_secrets("mysql://db/x?password=abc&ssl=1") == "mysql://db/x?password=***&ssl=1"
 
 
-@pytest.mark.slow
-def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, tables, monkeypatch):
+@pytest.fixture
+def server(cwd, tables):
+    """The port and the database of a running MLflow server."""
     port, database = free_port(), cwd.parent / "server.db"
     database.write_bytes(tables.read_bytes())
+    with mlflow_server(database, port):
+        yield port, database
+
+
+@pytest.mark.slow
+def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, server, monkeypatch):
+    port, (behind, database) = free_port(), server
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter22@127.0.0.1:{port}")
     with ScriptedStage("k") as killed:
         killed.do(1, 2, "wait")
         assert "MLflow has not taken this stage's records yet" in killed.stderr.readline()
-        with mlflow_server(database, port):
+        with relay(port, behind):
             wait_for(lambda: [curve(run) for run in runs("sft")] == [[(1, 1), (2, 1 / 2)]])
             assert runs("sft")[0].info.status == "RUNNING"
         killed.do(3, 4)
@@ -156,7 +165,7 @@ def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, tables, monkeypa
         kept = b"".join(path.read_bytes() for path in cwd.rglob("*") if path.is_file())
         assert f"127.0.0.1:{port}".encode() in kept
         assert b"hunter22" not in kept
-        with mlflow_server(database, port):
+        with relay(port, behind):
             resumed.do("FINISHED")
             wait_for(lambda: [run.info.status for run in runs("sft")] == ["FINISHED"])
             assert curve(runs("sft")[0]) == [(step, 1 / step) for step in range(1, 7)]

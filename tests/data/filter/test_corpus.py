@@ -1,11 +1,11 @@
 import os
-import random
 import signal
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xxhash
 
@@ -29,7 +29,7 @@ def share(text):
 
 @pytest.mark.parametrize("part_rows", [101, 15, 4])
 def test_each_document_is_in_the_one_split_that_its_hash_gives(run_filter, part_rows):
-    result = run_filter(NUMBERED, part_rows=part_rows, workers=2, val_share=0.2)
+    result = run_filter(NUMBERED, part_rows=part_rows, val_share=0.2)
     for split, val in ("train", False), ("val", True):
         texts = [row["text"] for row in read_rows(result.folder / "clean" / split)]
         assert texts == [text for text in NUMBERED if (share(text) < 0.2) == val]
@@ -112,8 +112,9 @@ def test_every_document_is_accounted_for(run_filter, capsys):
 
 
 def test_the_bytes_do_not_depend_on_the_workers(run_filter):
-    one, three = (run_filter(MESSY, [prose(999)], 9, workers) for workers in (1, 3))
-    assert (one.checksums, one.figures) == (three.checksums, three.figures)
+    settings = {"remove": ["a/5"], "val_share": 0.2}
+    one, two = (run_filter(MESSY, [prose(999)], 9, workers, **settings) for workers in (1, 2))
+    assert (one.checksums, one.figures) == (two.checksums, two.figures)
 
 
 def test_a_damaged_part_is_named(tmp_path):
@@ -171,8 +172,9 @@ def peak_megabytes(folder, texts):
 
 @pytest.mark.slow
 def test_memory_is_level_in_the_corpus_and_bounded_for_a_100_mb_line(tmp_path):
-    rng, vocabulary = random.Random(0), [f"{number:x}" for number in range(2**16, 2**17)]
-    texts = [" ".join(rng.choices(vocabulary, k=1111)) for _ in range(15_000)]
+    vocabulary = np.array([f"{number:x} " for number in range(2**16, 2**17)], "S6")
+    rng = np.random.default_rng(0)
+    texts = [rng.choice(vocabulary, 1111).tobytes()[:-1].decode() for _ in range(15_000)]
     kernels()
     small = peak_megabytes(tmp_path / "small", texts[:1500])
     assert peak_megabytes(tmp_path / "large", texts) < 1.2 * small

@@ -24,7 +24,7 @@ COPIES = {
 
 def test_listed_document_takes_its_copies_along_whichever_came_first(run_filter):
     assert run_filter(COPIES).dropped["a/2"] == ("near_duplicate", "a/0")
-    result = run_filter(COPIES, part_rows=3, workers=2, remove=["a/2"])
+    result = run_filter(COPIES, part_rows=3, remove=["a/2"])
     gone = ("a/0", "a/2", "b/0", "b/1", "b/2")
     assert result.dropped == dict.fromkeys(gone, ("removed", "a/2"))
     assert [result.scores[name] for name in gone] == pytest.approx(

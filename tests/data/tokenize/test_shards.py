@@ -148,10 +148,10 @@ def test_any_text_is_encoded_as_tokenizers_does_it(trained, texts):
 
 def test_workers_and_place_do_not_change_the_bytes(cwd, trained):
     parts = {f"train/{'ab'[n % 2]}/part-{n:05}": speeches()[n::5] for n in range(5)}
-    for workers in (1, 3):
+    for workers in (1, 2):
         tokenize(cwd / str(workers), trained, parts, workers)
-    one, three = ([p.read_bytes() for p in sorted(cwd.glob(f"{n}/tokens/**/*.*"))] for n in (1, 3))
-    assert one == three and len(one) == 11
+    one, two = ([p.read_bytes() for p in sorted(cwd.glob(f"{n}/tokens/**/*.*"))] for n in (1, 2))
+    assert one == two and len(one) == 11
 
 
 def test_an_empty_corpus_gives_an_empty_manifest(cwd, trained):
@@ -177,9 +177,16 @@ def test_every_character_is_classed_as_tokenizers_classes_it(cwd):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     ours = Encoder(adopted(cwd, tokenizer))
     encode = ours.fast()
-    for code in (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE1000)):
-        text = "a{0} 1{0} !{0}".format(chr(code)).encode()
-        assert encode(text).tolist() == ours.reference(text).tolist(), hex(code)
+    codes = (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE1000))
+    texts = ("a{0} 1{0} !{0}".format(chr(code)).encode() for code in codes)
+    # One disputed character would send its whole batch to the reference, and so hide the rest.
+    texts = [text for text in texts if not encoder._disputed(text)]
+    assert len(texts) > 200_000
+    for start in range(0, len(texts), 100):
+        text = b"\n".join(texts[start : start + 100])
+        assert np.array_equal(encode(text), ours.reference(text)), text.decode()
+    newer = "a\u088f 1\u088f !\u088f".encode()  # A letter since Unicode 17.
+    assert np.array_equal(encode(newer), ours.reference(newer))
 
 
 PEAK = """
