@@ -50,32 +50,28 @@ def fetch(role="corpus", name="books", workers=1, **settings):
     return stored(role, name, figures)
 
 
-def start(server, environment=None, **arguments):
-    """The hubs' clients read their endpoints on import, so only a new process can be pointed."""
+def pointed_at(server, home):
+    """An environment in which both hubs are `server`, and their clients' caches are in `home`."""
     own = {
         key: value for key, value in os.environ.items() if not key.startswith(("HF_", "MODELSC"))
     }
-    pointed = {
+    return own | {
         "HF_ENDPOINT": server.url,
-        "HF_HOME": str(Path.cwd().with_name("hf")),
+        "HF_HOME": str(home / "hf"),
         "MODELSCOPE_ENDPOINT": server.url,
-        "MODELSCOPE_HOME": str(Path.cwd().with_name("modelscope")),
+        "MODELSCOPE_HOME": str(home / "modelscope"),
         "PYTHONPATH": f"{ROOT}:{ROOT / 'pipeline'}",
     }
+
+
+def start(server, **arguments):
+    """`fetch` in a new process, which can be killed."""
     return subprocess.Popen(
         [sys.executable, "-m", __name__, json.dumps(arguments)],
-        env=own | pointed | (environment or {}),
+        env=pointed_at(server, Path.cwd().parent),
         stderr=subprocess.PIPE,
         text=True,
     )
-
-
-def run(server, environment=None, **arguments):
-    """The exit code, and what was said."""
-    process = start(server, environment, **arguments)
-    said = process.communicate()[1]
-    assert "Traceback" not in said, said
-    return process.returncode, said
 
 
 def jsonl(records):
@@ -98,4 +94,3 @@ def save(name, content):
 if __name__ == "__main__":
     with plain_errors():
         fetch(**json.loads(sys.argv[1]))
-    assert "torch" not in sys.modules

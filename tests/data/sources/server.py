@@ -20,6 +20,9 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.reset()
+
+    def reset(self):
         self.files, self.commits, self.faults = {}, {}, defaultdict(list)
         self.head = self.token = None
         self.ranges = self.sizes = True

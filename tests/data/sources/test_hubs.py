@@ -6,7 +6,9 @@ import subprocess
 import pytest
 
 from reprolm.data.field_break import FIELD_BREAK
-from tests.data.sources.fetching import jsonl, parquet, run, stored
+from reprolm.data.sources import task_names
+from tests.data.sources.fetching import jsonl, parquet, stored
+from tests.data.sources.hub_clients import Hub, index_lm_eval, run
 from tests.data.sources.server import sha256
 from tests.data.sources.test_unpack import tar
 
@@ -29,6 +31,23 @@ FILES = {
     },
 }
 TOKEN = "hf_made_up_for_this_test"
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    with Hub(tmp_path_factory.mktemp("hub caches")) as running:
+        yield running
+
+
+@pytest.fixture
+def server(hub):
+    hub.reset()
+    return hub
+
+
+@pytest.fixture(scope="module")
+def index(hub):
+    return hub.call(index_lm_eval)
 
 
 def succeed(server, environment=None, **arguments):
@@ -59,7 +78,7 @@ def test_a_gated_dataset_needs_a_token_that_then_reaches_no_file(server, cwd, va
     assert code == 1
     assert "(401)" in said and variable in said and "hf_wrong" not in said
     assert succeed(server, {variable: TOKEN}, **settings).texts == ["en train-0", "en train-1"]
-    assert subprocess.run(["grep", "-r", TOKEN, cwd.parent]).returncode == 1
+    assert subprocess.run(["grep", "-r", TOKEN, cwd.parent, server.home]).returncode == 1
 
 
 def test_a_resumed_or_repeated_download_stays_on_its_commit_when_the_branch_moves(server):
@@ -139,7 +158,7 @@ def test_a_wrong_choice_is_told_what_there_is(server, settings, message):
 
 
 @pytest.mark.slow
-def test_an_lm_eval_task_protects_every_field_of_the_split_that_is_scored(server):
+def test_an_lm_eval_task_protects_every_field_of_the_split_that_is_scored(server, index):
     item = {"goal": "Open a jar", "sol1": "Twist it", "sol2": "Paint it", "label": 0}
     commit = server.commit(
         {"validation.parquet": parquet([item]), "train.parquet": parquet([item | {"goal": "no"}])}
@@ -153,12 +172,7 @@ def test_an_lm_eval_task_protects_every_field_of_the_split_that_is_scored(server
 
 
 @pytest.mark.slow
-def test_resolve_knows_lm_evals_names_and_a_group_stands_for_its_tasks():
-    from lm_eval.tasks import TaskManager
-
-    from reprolm.data.sources import task_names
-
-    index = TaskManager().task_index
+def test_resolve_knows_lm_evals_names_and_a_group_stands_for_its_tasks(index):
     simple = {name for name in index if name.replace("_", "").replace("-", "").isalnum()}
     assert {name for name in simple if name.isascii()} <= set(task_names.names())
     assert all(list(task_names.leaves(name, index)) for name in index)
