@@ -8,7 +8,7 @@ import pytest
 from reprolm.config.eval_specs import pin_eval
 from reprolm.core import files, params, paths
 from reprolm.core.errors import UserError
-from reprolm.evaluate import material
+from reprolm.evaluate import examples
 from reprolm.evaluate.benchmarks import Benchmarks
 from reprolm.evaluate.settings import EvalSettings
 from reprolm.hub.pinning import pin
@@ -62,7 +62,7 @@ def test_an_edit_of_anything_local_changes_the_spec():
 @pytest.mark.usefixtures("inputs")
 def test_what_is_unchanged_moved_or_absent_is_not_checked_again(cwd, monkeypatch, capsys):
     first = resolve(**EVERYTHING)
-    monkeypatch.delattr(material, "Material")
+    monkeypatch.delattr(examples, "Examples")
     assert resolve(**EVERYTHING) == first
     monkeypatch.chdir(shutil.copytree(cwd, cwd.with_name("clone")))
     assert resolve(**EVERYTHING) == first

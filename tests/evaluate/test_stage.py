@@ -63,13 +63,13 @@ class Converting(Handler):
 SCRIPT = """
 import sys
 from reprolm.evaluate.settings import EvalSettings
-from reprolm.evaluate.material import Material
+from reprolm.evaluate.examples import Examples
 from reprolm.evaluate.prefetch import prefetch
 
 settings = EvalSettings(tasks=["plain", "scripted"], task_folder="tasks")
 if sys.argv[1] == "fetch":
     prefetch(settings)
-print([task["examples"] for task in Material(settings, "need").describe()["tasks"].values()])
+print([task["examples"] for task in Examples(settings, "need").describe()["tasks"].values()])
 """
 
 

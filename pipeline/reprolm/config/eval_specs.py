@@ -116,12 +116,12 @@ def _pinned_tasks(settings: EvalSettings, trial: bool) -> dict[str, Any]:
         warn(f"{absent} Keeping its last spec, so the scores that were pulled still count.")
         return last
 
-    from reprolm.evaluate.material import Material
+    from reprolm.evaluate.examples import Examples
 
     say("eval: checking the tasks and their data")
     # A trial must run where the Hub is out of reach.
-    material = Material(settings, hub="skip" if trial else "need")
-    return spec | {"files": sums | _checksums(map(_portable, material.reads))}
+    examples = Examples(settings, hub="skip" if trial else "need")
+    return spec | {"files": sums | _checksums(map(_portable, examples.reads))}
 
 
 def _checksums(patterns: Iterable[str]) -> dict[str, str]:

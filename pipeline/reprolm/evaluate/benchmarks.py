@@ -8,7 +8,7 @@ from typing import Any
 
 from reprolm.core import files, paths
 from reprolm.evaluate import humaneval, solutions, speculation
-from reprolm.evaluate.material import Material
+from reprolm.evaluate.examples import Examples
 from reprolm.evaluate.models import Model, find_device
 from reprolm.evaluate.pinned import model_folder
 from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
@@ -23,16 +23,16 @@ class Benchmarks:
         if settings.target and settings.target_device:
             # Before the draft is on a GPU, which a later and larger lease might not include.
             find_device(settings.target_device)
-        self._material, self._work = Material(settings, hub="try" if trial else "need"), work
-        self._problems = self._material.problems[: settings.limit]
-        self.details = self._material.describe()
+        self._examples, self._work = Examples(settings, hub="try" if trial else "need"), work
+        self._problems = self._examples.problems[: settings.limit]
+        self.details = self._examples.describe()
         """What the scores were taken on, and the scores of the tasks inside groups."""
 
     def score(self, model: Model) -> dict[str, Any]:
         """Return the model's checksum and its scores by task."""
         scores: dict[str, Any] = {}
         inner: dict[str, Any] = {}
-        for name in self._material.tasks:
+        for name in self._examples.tasks:
             found = self._once(model, name, partial(self._task, model, name))
             scores |= found[0]
             inner |= found[1]
@@ -66,7 +66,7 @@ class Benchmarks:
     def _task(self, model: Model, name: str) -> Any:
         from reprolm.evaluate import harness  # Seconds of imports, which most runs do not need.
 
-        loaded, settings = self._material.tasks[name], self._settings
+        loaded, settings = self._examples.tasks[name], self._settings
         return harness.score(model, name, loaded, settings.limit, settings.batch_tokens)
 
     def _code(self, model: Model) -> dict[str, float]:

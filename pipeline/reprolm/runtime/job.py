@@ -26,7 +26,7 @@ from reprolm.core.processes import follow_parent
 
 STOPPED = 128 + signal.SIGTERM
 _DVC_LOCKS, _HASHES = Path(".dvc/tmp/rwlock"), "DVC_SITE_CACHE_DIR"
-_POLL_SECONDS, _COURIER_SECONDS = 0.1, 30.0
+_POLL_SECONDS, _UPLOADER_SECONDS = 0.1, 30.0
 
 
 def run(command: list[str]) -> int:
@@ -35,7 +35,7 @@ def run(command: list[str]) -> int:
         earlier = _journals()
         with _carried_hashes() as settings:
             code = supervise(command, settings)
-        _await_couriers(_journals() - earlier)
+        _await_uploaders(_journals() - earlier)
     return code
 
 
@@ -147,9 +147,9 @@ def _journals() -> set[Path]:
     return set(journal.folder().glob("*.jsonl"))
 
 
-def _await_couriers(journals: set[Path]) -> None:
+def _await_uploaders(journals: set[Path]) -> None:
     """The end of a job kills every process, and the last stages may not have reached MLflow."""
-    deadline = time.monotonic() + _COURIER_SECONDS
+    deadline = time.monotonic() + _UPLOADER_SECONDS
     while time.monotonic() < deadline and any(map(_on_its_way, journals)):
         time.sleep(_POLL_SECONDS)
 
@@ -157,7 +157,7 @@ def _await_couriers(journals: set[Path]) -> None:
 def _on_its_way(path: Path) -> bool:
     with suppress(UserError):
         return not files.read_json(path.with_suffix(".receipt"))["failing"]
-    return path.exists()  # A courier deletes what it has delivered.
+    return path.exists()  # An uploader deletes what it has delivered.
 
 
 if __name__ == "__main__":

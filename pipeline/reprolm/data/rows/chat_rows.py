@@ -9,6 +9,8 @@ from reprolm.data.rows.layout import Dataset, check_tokenizer
 
 
 class ChatRows:
+    """A `Dataset` over .npy files of packed rows. `shards` has the number of rows in each."""
+
     def __init__(self, shards: dict[Path, int], length: int) -> None:
         self.length, self._paths = length, [path.absolute() for path in shards]
         self._starts = np.cumsum([0, *shards.values()])
@@ -33,6 +35,6 @@ def open_chats(role: str, split: str) -> dict[str, Dataset]:
 
 
 def checksum(role: str) -> str:
-    """Of the training and validation rows alone, so a newly dropped line restarts no training."""
+    """Return a checksum of the rows alone, so that a newly dropped record restarts no training."""
     listed = files.read_manifest(paths.CHAT / role)["files"]
     return files.digest({name: value for name, value in listed.items() if name.endswith(".npy")})

@@ -17,6 +17,8 @@ IGNORED = -100
 
 
 class Dataset(Protocol):
+    """A source of rows of one length. `row` returns an integer array [3, length]."""
+
     length: int
 
     def __len__(self) -> int: ...
@@ -25,7 +27,7 @@ class Dataset(Protocol):
 
 
 def blank_rows(count: int, length: int) -> np.ndarray:
-    """Rows that teach nothing."""
+    """Return padding rows, in which every target is ignored."""
     rows = np.zeros((count, 3, length), np.int64)
     rows[:, TARGETS] = IGNORED
     rows[:, POSITIONS] = np.arange(length)
@@ -33,12 +35,13 @@ def blank_rows(count: int, length: int) -> np.ndarray:
 
 
 def spread(dataset: Dataset, tokens: int) -> list[int]:
-    """Evenly spaced rows that hold about `tokens` tokens, or all rows."""
+    """Return the indices of evenly spaced rows that hold about `tokens` tokens, or of all rows."""
     count = min(len(dataset), -(-tokens // dataset.length))
     return [index * len(dataset) // count for index in range(count)]
 
 
 def check_tokenizer(folder: Path, manifest: dict[str, Any]) -> None:
+    """Refuse data whose manifest names another tokenizer than the workspace's."""
     if manifest["tokenizer"] != files.content_digest(paths.TOKENIZER / "tokenizer.json"):
         raise UserError(
             f"{folder} was made with another tokenizer than {paths.TOKENIZER}. Run `dvc repro`."

@@ -40,6 +40,7 @@ class TokenRows:
         return row
 
     def span(self, start: int, stop: int) -> np.ndarray:
+        """Return the source's tokens from `start` up to `stop`, across shards."""
         pieces, stop = [], min(stop, self.tokens)
         while start < stop:
             shard = int(np.searchsorted(self._starts, start, side="right")) - 1

@@ -101,7 +101,7 @@ def _checksums(folder: Path, names: list[str], world: World) -> dict[str, str | 
     for name in names:
         try:
             with (folder / name).open("rb") as file:
-                mine[name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+                mine[name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[type-var]
         except FileNotFoundError:
             mine[name] = None
     return dict(sorted(item for part in world.gather(mine) for item in part.items()))

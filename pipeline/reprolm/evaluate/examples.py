@@ -15,7 +15,7 @@ from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
 from reprolm.evaluate.task_data import Unavailable
 
 
-class Material:
+class Examples:
     """The loaded lm-eval tasks and HumanEval problems."""
 
     def __init__(self, settings: EvalSettings, hub: Literal["need", "try", "skip"]) -> None:
