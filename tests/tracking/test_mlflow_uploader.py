@@ -148,6 +148,7 @@ def server(cwd, tables):
 @pytest.mark.slow
 def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, server, monkeypatch):
     port, (behind, database) = free_port(), server
+    monkeypatch.delenv("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", raising=False)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter22@127.0.0.1:{port}")
     with ScriptedStage("k") as killed:
         killed.do(1, 2, "wait")
@@ -174,3 +175,4 @@ def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, server, monkeypa
             wait_for(lambda: not helpers())
     assert [path.name for path in journal.folder().iterdir()] == ["uploader.log"]
     assert b"hunter22" not in database.read_bytes()
+    assert b"hunter22" not in (journal.folder() / "uploader.log").read_bytes()

@@ -33,6 +33,8 @@ def connect() -> tuple[Any, str]:
     # The client's own retries last for minutes. The uploader tries again instead.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    # When a run ends, the client would print its URL, password included.
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
     from mlflow import MlflowClient
 
     # Its log may quote the URI's password. Its exceptions say the same, and those are cleaned.
