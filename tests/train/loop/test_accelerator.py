@@ -13,7 +13,7 @@ from reprolm.doctor import device_trial
 from reprolm.runtime import hardware
 from reprolm.runtime.settings import HardwareSettings
 from reprolm.train.loop import checkpoint
-from tests.train import test_layouts as layouts
+from tests.train.loop import test_layouts as layouts
 from tests.train.cases import MOE, plain_training
 from tests.train.running import new_run, run_all
 
