@@ -13,7 +13,14 @@ from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint
 from reprolm.train.loop.loop import make_engine
 from tests.train.cases import MOE, make_job, plain_training, stock_model
-from tests.train.running import history, train
+from tests.train.running import (
+    assert_resumed_bit_for_bit,
+    history,
+    run_all,
+    stored_state,
+    train,
+    whole_and_resumed,
+)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -113,8 +120,7 @@ def test_grown_embeddings_keep_the_old_tokens_logits(tmp_path):
 def test_merged_lora_equals_pefts_own_merge(tmp_path):
     job = make_job(lora=True, chats=True)
     saved = train(job, tmp_path / "run").checkpoint(4)
-    state = {key: torch.empty(size) for key, size in checkpoint.shapes(saved).items()}
-    checkpoint.load(saved, state, World(torch.device("cpu")))
+    state = stored_state(saved)
     model, merged, start = stock_model(job), checkpoint.weights_in(saved), job.starting_weights()
     adapters = {
         key: value for key, value in state.items() if key.startswith("model.") and "lora_" in key
@@ -150,7 +156,6 @@ def test_experts_log_their_balance_loss_and_load_apart(tmp_path):
 )
 def test_compiled_training_matches_plain_pytorch_and_resumes_bit_for_bit(case, tolerance, tmp_path):
     job = make_job(**case)
-    whole = train(job, tmp_path / "whole")
-    assert history(whole) == pytest.approx(plain_training(job), rel=tolerance)
-    train(job, tmp_path / "broken", stop_at=2)
-    assert history(train(job, tmp_path / "broken")) == history(whole)
+    run_all(tasks := whole_and_resumed(job, tmp_path / "whole", tmp_path / "resumed"))
+    assert history(tasks[0].run) == pytest.approx(plain_training(job), rel=tolerance)
+    assert_resumed_bit_for_bit(tasks[0].run, tasks[1].run)

@@ -1,13 +1,19 @@
 """Running jobs through the real loop, several in one launch."""
 
 import dataclasses
+import shutil
 import traceback
 from functools import partial
+from typing import NamedTuple
+
+import torch
 
 from reprolm.core.errors import Stopped
-from reprolm.train.loop import loop
+from reprolm.runtime.world import World
+from reprolm.train.loop import checkpoint, loop
 from reprolm.train.loop.ranks import launch_job
 from reprolm.train.loop.runs import Run, read_log
+from reprolm.train.loop.training_job import Job
 
 
 def new_run(folder, job):
@@ -16,8 +22,26 @@ def new_run(folder, job):
     return run
 
 
+class Task(NamedTuple):
+    job: Job
+    run: Run
+    stop_at: int | None = None
+    resumes: Run | None = None
+    """A finished run, whose folder this one starts with, less the last checkpoint."""
+
+
+def whole_and_resumed(job, folder, resumed):
+    """A run, and one that goes on from its second step. That spares a third, stopped, run."""
+    job, whole = job.changed(checkpoint_every=2), new_run(folder, job)
+    return [Task(job, whole), Task(job, Run(resumed), resumes=whole)]
+
+
 def _work(tasks, world):
-    for job, run, stop_at in tasks:
+    for job, run, stop_at, resumes in tasks:
+        if resumes and world.leads:
+            later = shutil.ignore_patterns(resumes.checkpoint(job.steps).name, resumes.log.name)
+            shutil.copytree(resumes.folder, run.folder, ignore=later)
+        world.any(True)
         try:
             loop.train(job.changed(log_every=1), run, world, stop_after=stop_at)
         except Stopped:
@@ -30,15 +54,29 @@ def _work(tasks, world):
 
 
 def run_all(tasks):
-    """Each task is a job, its run, and a step to stop after. All have the same number of ranks."""
-    job, run, _ = tasks[0]
+    """The tasks must all have the same number of ranks."""
+    job, run, *_ = tasks[0]
     launch_job(partial(_work, tasks), job, run.folder.parent)
 
 
 def train(job, folder, stop_at=None):
     run = new_run(folder, job)
-    run_all([(job, run, stop_at)])
+    run_all([Task(job, run, stop_at)])
     return run
+
+
+def assert_resumed_bit_for_bit(whole, resumed):
+    """For the runs of `whole_and_resumed`, in weights, optimizer state and figures."""
+    assert [entry["step"] for entry in read_log(resumed.log)] == [3, 4]
+    assert history(resumed) == history(whole)[4:]
+    ours, theirs = (stored_state(run.checkpoint(4)) for run in (whole, resumed))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def stored_state(folder):
+    state = {key: torch.empty(size) for key, size in checkpoint.shapes(folder).items()}
+    checkpoint.load(folder, state, World(torch.device("cpu")))
+    return state
 
 
 def history(run):

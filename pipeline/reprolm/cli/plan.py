@@ -14,7 +14,7 @@ from reprolm.core.errors import UserError
 from reprolm.runtime import environment
 
 if TYPE_CHECKING:
-    from reprolm.doctor.plan.estimate import Phase
+    from reprolm.doctor.plan.estimate import PhaseEstimate
 
 ASSUMED_MFU = 0.3
 
@@ -29,7 +29,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def read_settings(arguments: argparse.Namespace) -> pipeline.Params:
-    """Call it before importing torch, which reads some of the profile's variables as it loads."""
+    """Compose the settings, and apply the profile's variables. Call it before torch loads."""
     words = list(arguments.words)
     if words and "=" not in words[0]:
         words[0] = f"recipe={words[0]}"
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("\n  ".join(shortages))
 
 
-def _shown(phase: "Phase", ranks: int) -> str:
+def _shown(phase: "PhaseEstimate", ranks: int) -> str:
     from reprolm.doctor.memory import gigabytes
 
     def parts(sizes: dict[str, float]) -> str:
@@ -104,11 +104,11 @@ def _shown(phase: "Phase", ranks: int) -> str:
     return "\n".join([title, *(f"  {name:<10}{text}" for name, text in lines.items())])
 
 
-def _total(phases: list["Phase"]) -> str:
+def _total(phases: list["PhaseEstimate"]) -> str:
     from reprolm.doctor.memory import gigabytes
 
     if not phases:
-        return "No phase trains: pretrain.steps is 0, and sft and align have no sources."
+        return "No phase trains: pretrain.steps is 0, and no later phase has sources."
     if unknown := [phase.name for phase in phases if not phase.length_is_known]:
         words = " ".join(f"{name}.epochs=null {name}.tokens=N" for name in unknown)
         return f"For a total, add `{words}` to this command, or build the data first."

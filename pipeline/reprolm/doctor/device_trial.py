@@ -37,7 +37,7 @@ _WORST_FIRST = ("failure", "warning", "ok", "skipped")
 
 
 def shrunk(job: Job) -> Job:
-    """The same family, heads, layout and kernels, in a model that one CPU can follow."""
+    """A tiny job with the same family, head size, layout and kernels, to compare with a CPU."""
     config, layout = copy.deepcopy(job.config), job.parallel
     config.head_dim = job.head_size
     config.num_key_value_heads, config.num_attention_heads = layout.tp, 2 * layout.tp
@@ -84,7 +84,7 @@ def _checks(job: Job, small: Job, expected: list[float], world: World) -> Iterat
 
 
 def _work(job: Job, small: Job, expected: list[float], folder: Path, world: World) -> None:
-    """A file for each rank, as the collectives are among the suspects."""
+    """Run the checks on one rank. It reports through a file, as collectives may be broken."""
     found = []
     for finding in _checks(job, small, expected, world):
         if world.size > 1 and finding.status in ("warning", "failure"):
@@ -119,7 +119,7 @@ def on_devices(job: Job) -> list[Finding]:
 
 
 def merged(found: list[Finding], ranks: int, fault: str) -> list[Finding]:
-    """A launch's `fault` is laid at the first check that some rank did not finish."""
+    """The worst finding of each check. The first unfinished one gets the launch's `fault`."""
     result, blamed = [], False
     for check in dict.fromkeys([*(f.check for f in found if f.check not in REMEDIES), *REMEDIES]):
         own = [finding for finding in found if finding.check == check]

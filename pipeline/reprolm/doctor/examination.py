@@ -47,7 +47,7 @@ def examine(settings: Params, facts: machine.Machine, quick: bool) -> Iterator[F
 
 
 def _needs(plan: Planned) -> list[disk.Need]:
-    """Only one checkpoint is certain: the rest may be there already, or be a rough guess."""
+    """A phase's disk needs. Only one checkpoint is a must: the rest may exist, or is a guess."""
     sizes, (checkpoint, _) = estimate.disk(plan), memory.stored(plan.job)
     data = 0 if plan.size and plan.size.built else sizes["data"]
     return [

@@ -17,7 +17,7 @@ class Finding:
 
     @property
     def stops(self) -> bool:
-        """A check can be wrong about a machine that it has never met, so a user may overrule it."""
+        """Whether it is a failure that the user has not overruled. A check can be wrong."""
         overruled = os.environ.get(OVERRULE, "").replace(",", " ").split()
         return self.status == "failure" and self.check not in overruled
 

@@ -12,10 +12,11 @@ from reprolm.model.attention import attend
 from reprolm.runtime import hardware
 from reprolm.runtime.world import World
 
-# Of the worst row. Rounding stays ten times below these, and a wrong kernel is far above.
+# The largest relative error of a row. Rounding stays ten times below, and a wrong kernel far above.
 _TOLERANCE = {torch.bfloat16: 0.1, torch.float32: 0.01}
 _FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 _EXPERIMENTAL = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"
+# Of `hardware.peak_tflops`: a slower matmul gets a warning.
 _LEAST_SHARE = 0.25
 REINSTALL = "Install a torch built for this device, and unset any HSA_OVERRIDE_GFX_VERSION."
 CONNECT = (
@@ -25,7 +26,7 @@ CONNECT = (
 
 
 def _error(ours: Tensor, exact: Tensor) -> float:
-    """Row by row, as a fault in one tile would vanish in a mean. NaN counts as infinite."""
+    """The worst row's relative error, as a fault in one tile would vanish in a mean."""
     sizes = exact.norm(dim=-1)
     errors = (ours.cpu().float() - exact).norm(dim=-1) / (sizes + sizes.mean())
     return float(errors.nan_to_num(torch.inf, torch.inf).max())
@@ -39,7 +40,7 @@ def _noise(dtype: torch.dtype, *shapes: tuple[int, ...]) -> list[Tensor]:
 def attention(
     device: torch.device, dtype: torch.dtype, head_size: int, length: int, masked: bool
 ) -> Finding:
-    """Forward and backward, called as training calls it."""
+    """Check the attention kernel forward and backward, called as training calls it."""
     length = min(length, 256 if device.type == "cpu" else 2048)
     queries, keys = (1, length, 2, head_size), (1, length, 1, head_size)
     *inputs, slope = (t.transpose(1, 2) for t in _noise(dtype, queries, keys, keys, queries))

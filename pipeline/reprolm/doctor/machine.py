@@ -64,7 +64,7 @@ def gather(wanted: str) -> Machine:
 def examine(
     machine: Machine, settings: HardwareSettings, ranks: int, compiles: bool
 ) -> list[Finding]:
-    """`ranks` is this node's share."""
+    """Run every check of the set-up. `ranks` is this node's share."""
     return [
         _build(machine, settings),
         _driver(machine, settings),

@@ -1,10 +1,16 @@
-"""How much memory and disk a job needs, by arithmetic, and what to change when that is too much."""
+"""How much memory and disk a job needs, by arithmetic, and what to change when that is too much.
+
+All figures are bytes. A factor of 4 is a tensor in fp32, 8 is AdamW's two fp32 moments, and `size`
+is an element in the working precision: 2 in bf16, 4 in fp32. The estimate has been compared with
+measured peaks on CPUs only.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
 
+from reprolm.core.phases import PHASES
 from reprolm.model.attention import SHORT_LENGTH
 from reprolm.model.families import FAMILIES
 from reprolm.model.lora import Lora
@@ -13,13 +19,17 @@ from reprolm.runtime import hardware
 from reprolm.runtime.settings import HardwareSettings
 from reprolm.train.loop.training_job import Job
 
-# The rest is for the allocator's waste and the estimate's error.
+# The share of a device that a job may fill. The rest is for the allocator and the estimate's error.
 USABLE = 0.9
-# Python and its libraries on a CPU; on a GPU, an allowance for kernels and collectives.
+# Allowances, not derived: on a CPU for Python with its libraries, and for torch.compile; on a GPU
+# for kernels and the buffers of collectives.
 _CPU_RUNTIME, _CPU_COMPILER, _GPU_RUNTIME = 0.45e9, 0.15e9, 2e9
-# glibc keeps freed blocks that the next tensors do not fit.
+# An allowance, as a share of the short-lived tensors: glibc keeps freed blocks that the next
+# tensors do not fit.
 _CPU_WASTE = 0.3
+# The most elements in a bucket, as `DeepSpeedEngine` configures it.
 _DEEPSPEED_BUCKET = 2e8
+# Where the search for a layout that fits gives up.
 _MOST_RANKS = 1024
 
 
@@ -42,6 +52,7 @@ class _Layer:
 
     weights: float
     trained: float
+    """How many of the weights learn: all, or LoRA's adapters."""
     kept: float
     """Bytes that the backward pass needs, for each token."""
 
@@ -59,23 +70,32 @@ def _layer(job: Job, index: int, gpu: bool, tp: int) -> _Layer:
     if routed:
         ffn, experts = config.moe_intermediate_size, config.num_experts
         active = config.num_experts_per_tok
+    # The query and output maps, the key and value maps, and each MLP's gate, up and down.
     weights = trained = width * (2 * queries + 2 * keys + 3 * ffn * experts)
     if job.lora:
+        # An adapter has rank x (inputs + outputs) weights. Experts get none.
         ends = 4 * width + 2 * queries + 2 * keys + (0 if routed else 3 * (width + ffn))
         trained = job.lora.rank * ends
         weights += trained
 
-    # A GPU's attention gets its keys and values repeated for each query head.
+    # Attention keeps its queries, output, keys and values, and a row of any mask. On a GPU the
+    # keys and values are repeated for each query head.
     kept = size * (2 * queries + 2 * (queries if gpu else keys) + job.masked * job.data.length)
     compiled = job.phase.compile != "none" and not (_deepspeed(job) and job.parallel.zero == 3)
     if compiled:
-        kept += (4 + 3 * size) * width
+        kept += (4 + 3 * size) * width  # One hidden state in fp32, and three in `size`.
         if not (gpu or job.masked) and size == 2 and job.data.length <= SHORT_LENGTH:
-            kept += 3 * job.data.length * queries / job.head_size  # The attention's scores.
-    else:  # Each norm keeps two fp32 tensors, and autocast makes a copy for each linear map.
+            # `by_matmuls` keeps each head's scores in fp32 and bf16, for about half the keys.
+            kept += 3 * job.data.length * queries / job.head_size
+    else:
+        # Two norms keep two fp32 tensors each. Five linear maps read their outputs: in bf16 each
+        # has a copy of its own (5 x 2), and in fp32 they share the two (2 x 4).
         kept += (16 + (10 if size == 2 else 8)) * width
     if FAMILIES[config.model_type].qk_norm:
+        # The norms of the queries and keys.
         kept += (size if compiled else 4 + size) * (queries + keys)
+    # An MLP keeps its gate, the gate's activation, up and their product; compiled, one fewer.
+    # Experts are never compiled, and each has its own copies of the token's hidden state.
     if routed:
         kept += active * (4 * size * ffn + (4 + 2 * size) * width)
     else:
@@ -92,17 +112,19 @@ def _deepspeed(job: Job) -> bool:
 
 
 def _moments(job: Job) -> int:
-    """Bytes of optimizer state for each weight of the layers."""
+    """Bytes of optimizer state for each weight of the layers: Muon has one moment, AdamW two."""
     return 4 if job.phase.optimizer == "muon" else 8
 
 
 def _stage(job: Job, stage: int, gpu: bool) -> dict[str, float]:
+    """The bytes of each part on a rank of this pipeline stage."""
     config, layout, size = job.config, job.parallel, _element(job)
     count, width = config.num_hidden_layers, config.hidden_size
     first, last, passes = stage == 0, stage == layout.pp - 1, job.rank_batch // job.micro_batch
     mine = (index for index in range(count) if index * layout.pp // count == stage)
     layers = [_layer(job, index, gpu, layout.tp) for index in mine]
     table = config.vocab_size * width
+    # The first stage has the embedding and the last the head. A lone stage holds a tied pair once.
     tables = table * (first + last - (first and last and config.tie_word_embeddings))
     learning = not job.lora or job.lora.embeddings
     matrices, largest = sum(each.weights for each in layers), max(each.weights for each in layers)
@@ -111,11 +133,13 @@ def _stage(job: Job, stage: int, gpu: bool) -> dict[str, float]:
     state = _moments(job) * adapted + 8 * tables * learning
 
     shards = layout.dp if layout.zero == 3 else 1
+    # Whole at one time under ZeRO-3: the tables, this layer and the next, and one fp32 gradient.
     gathered = size * (tables + 2 * largest) + 4 * largest if shards > 1 else 0
     if _deepspeed(job):
         weights = size * held / shards + 4 * trained / layout.dp
         # ZeRO-1 holds whole gradients. ZeRO-3 copies its share for the optimizer.
         gradients = 4 * trained / layout.dp * {1: 1 + layout.dp, 2: 1, 3: 2}[layout.zero]
+        # One fp32 bucket under ZeRO-1 and two beyond it: fitted to a measured run, not derived.
         buckets = min(layout.zero, 2) * 4 * min(_DEEPSPEED_BUCKET, trained)
         state, copies = state / layout.dp, gathered + buckets
     else:
@@ -130,18 +154,25 @@ def _stage(job: Job, stage: int, gpu: bool) -> dict[str, float]:
 
     tokens = job.micro_batch * job.data.length
     kept = [each.kept for each in layers]
+    # A layer that will be recomputed keeps only its fp32 input.
     waiting = 4 * width * len(layers) if job.phase.recompute else sum(kept)
+    # Under 1F1B, a stage holds one micro-batch for each stage from itself to the last.
     in_flight = min(passes, layout.pp - stage)
-    # One layer's gradients flow beside all that is kept, and a recomputed layer is kept whole.
+    # The backward pass adds one layer's gradients, taken as half of what a layer keeps, and the
+    # whole of a layer that it recomputes.
     activations = tokens * (in_flight * waiting + (0.5 + job.phase.recompute) * max(kept))
-    if layout.pp > 1:  # A buffer for each micro-batch that arrives from either side.
+    if layout.pp > 1:  # An fp32 buffer for each micro-batch that arrives from either side.
         activations += 8 * width * job.rank_batch * job.data.length
 
     head = 0.0
     if last:
         rows = min(tokens, chunk_rows(config.vocab_size, not gpu))
+        # Uncompiled, `losses_and_slope` has the logits and their gradient (2 bytes each in bf16),
+        # a boolean mask and four fp32 temporaries. Compiling fuses the temporaries away.
         each_logit = 3 * size if job.phase.compile != "none" else 21
+        # The hidden states and their gradient count three times in fp32, and twice in `size`.
         head = rows * config.vocab_size * each_logit + tokens * width * (12 + 2 * size)
+        # The head's bf16 copy, its fp32 gradient, and one chunk's bf16 share of that gradient.
         head += table * (2 * (size == 2) + learning * (4 + 2 * (size == 2)))
     runtime = _GPU_RUNTIME
     if not gpu:
@@ -186,6 +217,7 @@ def checkpoints(job: Job) -> tuple[int, int]:
 
 
 def largest_micro_batch(job: Job, room: Budget, most: int | None = None) -> int | None:
+    """The largest that fits and is no more than `most`; None if not even one row fits."""
     sizes = (size for size in job.micro_batches if size <= (most or size))
     fitting = (n for n in sizes if total(job.changed(micro_batch=n), room.gpu) <= room.usable)
     return next(fitting, None)
@@ -234,7 +266,7 @@ def advice(job: Job, room: Budget) -> str:
     """What would fit. The first choice trains the same model, so a run resumes under it."""
     choices = [_first_that_fits(job, room)]
     adaptable = job.parallel.tp == 1 and job.phase.optimizer == "adamw"
-    if job.name != "pretrain" and not job.lora and adaptable and not largest_micro_batch(job, room):
+    if PHASES[job.name].chat and not job.lora and adaptable and not largest_micro_batch(job, room):
         adapted = replace(job, lora=Lora(16, 32, embeddings=True))
         if rest := _first_that_fits(adapted, room):
             choices.append(f"{job.name}.lora_rank=16 {rest}")
@@ -247,6 +279,7 @@ def advice(job: Job, room: Budget) -> str:
 
 
 def shortage(job: Job, room: Budget) -> str | None:
+    """A warning with advice if the job does not fit; otherwise None."""
     if (needed := total(job, room.gpu)) <= room.usable:
         return None
     return (
@@ -256,6 +289,7 @@ def shortage(job: Job, room: Budget) -> str | None:
 
 
 def after_running_out(job: Job, device: torch.device) -> str:
+    """The message for a job that has run out of memory, with settings that need a tenth less."""
     room = budget(job.hardware, device, 1)
     needed = total(job, room.gpu)
     # Whatever the estimate said, this much was too much.

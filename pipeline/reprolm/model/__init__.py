@@ -1,0 +1,1 @@
+"""Model families, the forward pass, weights, LoRA, and the choice of precision."""

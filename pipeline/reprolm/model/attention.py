@@ -10,7 +10,7 @@ _BLOCK = 128
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-    """Each is (rows, heads, length, head size). Without a mask, a token sees all before it."""
+    """Attention over (rows, heads, length, head size). Without a mask, it is causal."""
     short = q.shape[2] <= SHORT_LENGTH and mask is None
     if q.is_cpu and q.dtype == torch.bfloat16 and short and torch.compiler.is_compiling():
         return by_matmuls(q, k, v)
@@ -23,7 +23,10 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def by_matmuls(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """SDPA's CPU kernel is no faster in bf16 than in fp32. Compiled, this takes half its time."""
+    """Causal attention as plain matmuls, a block of queries at a time.
+
+    SDPA's CPU kernel is no faster in bf16 than in fp32. Compiled, this takes half its time.
+    """
     k, v = _for_each_query(q, k, v)
     blocks, end = [], 0
     # A block of queries needs no key past its own end. The gradient of a split is one `cat`,

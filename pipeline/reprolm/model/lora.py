@@ -29,6 +29,8 @@ class Lora:
     def merged(
         self, weights: Callable[[str], Tensor], names: Container[str]
     ) -> Callable[[str], Tensor]:
+        """The same weights, with each adapter among `names` added to its matrix."""
+
         def merge(name: str) -> Tensor:
             stem = name.removesuffix(".weight")
             if stem + UP not in names:

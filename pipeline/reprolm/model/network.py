@@ -206,7 +206,7 @@ class Network(nn.Module):
 
 
 def _document_mask(positions: Tensor) -> Tensor:
-    """A token sees back as far as its own position: to the start of its document."""
+    """An attention mask under which a token sees back only to the start of its document."""
     index = torch.arange(positions.shape[1], device=positions.device)
     distance = index[:, None] - index[None, :]
     return ((distance >= 0) & (distance <= positions[:, :, None]))[:, None]

@@ -46,6 +46,7 @@ def random_weights(config: PreTrainedConfig, seed: int, lora: Lora | None = None
 
 
 def stored_weights(config: PreTrainedConfig, folder: Path) -> Weights:
+    """The weights in a Hugging Face folder, with rows added for any new tokens."""
     shapes, homes = _shapes(config), dict[str, Path]()
     for path in sorted(folder.glob("model*.safetensors")):
         try:
@@ -90,7 +91,7 @@ def stored_weights(config: PreTrainedConfig, folder: Path) -> Weights:
 
 
 def _expert_parts(name: str, expert: int) -> list[str]:
-    """transformers holds a layer's experts in two tensors, and stores each expert by itself."""
+    """The names on disk of one expert's part of a tensor that stacks a layer's experts."""
     stem, _, kind = name.rpartition(".")
     parts = ("gate_proj", "up_proj") if kind == "gate_up_proj" else (kind,)
     return [f"{stem}.{expert}.{part}.weight" for part in parts]

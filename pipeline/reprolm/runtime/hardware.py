@@ -31,7 +31,7 @@ class Accelerator:
     uuid: str = ""
 
     def is_like(self, other: "Accelerator") -> bool:
-        """ROCm can call both a card and a processor's own graphics "AMD Radeon Graphics"."""
+        """Compare name and target: ROCm can give a card and integrated graphics one name."""
         return (self.name, self.gfx) == (other.name, other.gfx)
 
 
@@ -53,7 +53,7 @@ def _module(kind: str) -> Any:
 
 
 def accelerators(wanted: str) -> list[Accelerator]:
-    """Those that torch sees, of the kind that `hardware.device` asks for."""
+    """The accelerators that torch sees, of the kind that `hardware.device` asks for."""
     if wanted == "cpu" or (wanted == "npu" and not find_spec("torch_npu")):
         return []
     try:
@@ -130,7 +130,7 @@ def _cpu(field: str) -> str:
 
 
 def staged_for(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """In pinned memory, from which a GPU copies without stopping."""
+    """Return the tensor in pinned memory, from which a GPU copies asynchronously."""
     if device.type == "cpu":
         return tensor
     # A reader thread would otherwise open the first GPU.
@@ -160,7 +160,7 @@ def describe(device: torch.device) -> str:
 
 
 def capacity(device: torch.device, ranks: int) -> int:
-    """All the memory of one of this node's `ranks`. What is free would differ from run to run."""
+    """The total memory of one of this node's `ranks`. Free memory would differ between runs."""
     if device.type != "cpu":
         return _module(device.type).get_device_properties(device.index).total_memory
     limits = [psutil.virtual_memory().total]
@@ -171,7 +171,10 @@ def capacity(device: torch.device, ranks: int) -> int:
 
 
 def ran_out_of_memory(error: BaseException | None) -> bool:
-    """Only torch's GPU allocator has a class for it, and pipelines wrap that in a RuntimeError."""
+    """Whether this error, or its cause, is a failed allocation.
+
+    Only torch's GPU allocator has a class for it, and pipelines wrap that in a RuntimeError.
+    """
     if error is None:
         return False
     told = isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error)) is not None

@@ -21,7 +21,7 @@ _GRACE_SECONDS = 1.0
 
 
 def ranks_here(parallel: ParallelSettings) -> int:
-    """Each node's share of the ranks."""
+    """How many ranks run on each node."""
     nodes = cluster.find() if parallel.ranks > 1 else None
     if nodes and parallel.ranks % nodes.count:
         raise UserError(

@@ -1,0 +1,1 @@
+"""Training: one loop, and the phases that run on it."""

@@ -33,6 +33,11 @@ def holders(trace, passage, *words):
     return {each["id"]: each for each in trace("--text", passage, "--json", *words)["holders"]}
 
 
+def opening(text):
+    """Its first two words. RE2 compiles a pattern for each file, and long ones slowly."""
+    return " ".join(text.split()[:2])
+
+
 def assert_agrees(trace, batches, *words):
     """On the documents of every step, and on the steps of every document and a passage in it."""
     corpus = lab.Corpus()
@@ -92,7 +97,7 @@ def test_model_is_traced_by_its_own_run_and_not_the_latest(trained, trace):
 def test_unfinished_run_tells_the_steps_that_it_took_from_those_to_come(trained, trace):
     with pytest.raises(Stopped):
         lab.train(steps=30, mix=MIX, seed=5, stop_at=12, log_every=1)
-    output = trace("--text", SOURCES["notes"][4])
+    output = trace("--text", opening(SOURCES["notes"][4]))
     assert "has reached step 12 of 30" in output and "; planned for step" in output
     assert "Step 12: 4 sequences, loss " in trace("--step", 12)
     assert "past the last that was logged" in trace("--step", 13)
@@ -106,8 +111,8 @@ def test_each_holder_has_its_fate(trained, trace):
         ("train", None, None),
         ("dropped", "exact_duplicate", "books/2"),
     ]
-    assert list(holders(trace, SOURCES["books"][2], "--limit", 1)) == ["books/2"]
-    held_out = holders(trace, lab.text(300, 20))["web/8"]
+    assert list(holders(trace, opening(SOURCES["books"][2]), "--limit", 1)) == ["books/2"]
+    held_out = holders(trace, opening(lab.text(300, 20)))["web/8"]
     assert (held_out["status"], held_out["steps"]) == ("val", None)
     masked = holders(trace, "jane.doe@mail.example.org")["web/9"]
     assert (masked["status"], masked["line_in_document"]) == ("masked", 2)
@@ -157,7 +162,7 @@ def test_passage_is_placed_in_the_text_as_it_is_written():
 
 
 def test_removed_document_is_not_called_unseen_while_the_old_weights_stand(trained, trace):
-    passage, other = SOURCES["web"][1], SOURCES["notes"][4]
+    passage, other = opening(SOURCES["web"][1]), opening(SOURCES["notes"][4])
     before = holders(trace, other)
     lab.run_filter(mask=["emails"], remove=[holders(trace, passage)["web/1"]["checksum"]])
     output = trace("--text", passage)
@@ -171,7 +176,7 @@ def test_removed_document_is_not_called_unseen_while_the_old_weights_stand(train
     assert "Steps 1 to 20 of pretrain drew on web as it was" in output
     assert "in no training data" not in output
     assert holders(trace, other) == before
-    assert holders(trace, SOURCES["web"][2])["web/2"]["steps"] is None
+    assert holders(trace, opening(SOURCES["web"][2]))["web/2"]["steps"] is None
 
     lab.train(branch_from=trained.runs["pretrain"] / "step-000008", steps=9, seed=5)
     assert "Steps 1 to 8 of pretrain drew on web" in trace("--text", passage)
@@ -182,7 +187,7 @@ def test_removed_document_is_not_called_unseen_while_the_old_weights_stand(train
 def test_download_that_is_newer_than_the_filter_lends_its_verdicts_to_no_document(trained, trace):
     lab.download(SOURCES | {"web": ["A line that moves the rest.", *SOURCES["web"]]})
     assert holders(trace, "moves the rest")["web/0"]["status"] == "unjudged"
-    assert holders(trace, SOURCES["web"][3])["web/3"]["steps"] is not None
+    assert holders(trace, opening(SOURCES["web"][3]))["web/3"]["steps"] is not None
     files.remove(paths.RAW / "sft/two")
     output = trace("--text", "no such words")
     assert "sft/two is missing" in output and "any training data" not in output

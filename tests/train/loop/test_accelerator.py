@@ -12,10 +12,15 @@ import torch
 from reprolm.doctor import device_trial
 from reprolm.runtime import hardware
 from reprolm.runtime.settings import HardwareSettings
-from reprolm.train.loop import checkpoint
-from tests.train.loop import test_layouts as layouts
 from tests.train.cases import MOE, plain_training
-from tests.train.running import new_run, run_all
+from tests.train.loop import test_layouts as layouts
+from tests.train.running import (
+    Task,
+    assert_resumed_bit_for_bit,
+    new_run,
+    run_all,
+    whole_and_resumed,
+)
 
 pytestmark = pytest.mark.slow
 GPUS = len(hardware.accelerators("auto"))
@@ -51,29 +56,30 @@ EACH += [on("cpu", name) for name in CASES if ranks(name) <= CPU_RANKS]
 def job_on(device, name, **phase):
     case = CASES[name]
     job = layouts.job_of({**case, "model": SHAPE | case.get("model", {}), "lr": 1e-3, **phase})
-    return replace(job, hardware=HardwareSettings(device=device, deterministic=True))
+    return replace(
+        job, hardware=HardwareSettings(device=device, deterministic=True, peak_tflops=1.0)
+    )
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, request):
-    """Each selected case in fp32, in bf16, and in bf16 with a stop; one launch for each size."""
+    """Each selected case in fp32, in bf16, and in bf16 resumed; one launch for each size."""
     folder, launches = tmp_path_factory.mktemp("accelerator"), {}
     items = (item for item in request.session.items if item.path == request.path)
     chosen = (item.callspec.params for item in items if "runs" in item.fixturenames)
     for device, name in dict.fromkeys((each["device"], each["name"]) for each in chosen):
         if device == "cpu" or ranks(name) <= GPUS:
             exact, half = (job_on(device, name, precision=each) for each in ("fp32", "bf16"))
-            for kind, job, stop in (
-                ("fp32", exact, None),
-                ("bf16", half, None),
-                ("broken", half, 2),
-                ("broken", half, None),
-            ):
-                task = (job, new_run(folder / f"{device} {name} {kind}", job), stop)
-                launches.setdefault((device, ranks(name)), []).append(task)
+            stem = f"{device} {name}"
+            launches.setdefault((device, ranks(name)), []).extend(
+                [
+                    Task(exact, new_run(folder / f"{stem} fp32", exact)),
+                    *whole_and_resumed(half, folder / f"{stem} bf16", folder / f"{stem} resumed"),
+                ]
+            )
     for tasks in launches.values():
         run_all(tasks)
-    return {run.folder.name: run for tasks in launches.values() for _, run, _ in tasks}
+    return {task.run.folder.name: task.run for tasks in launches.values() for task in tasks}
 
 
 @pytest.mark.parametrize(("device", "name"), EACH)
@@ -86,10 +92,7 @@ def test_layout_matches_plain_pytorch_on_a_cpu(device, name, runs):
 
 @pytest.mark.parametrize(("device", "name"), EACH)
 def test_deterministic_run_resumes_bit_for_bit(device, name, runs):
-    whole, broken = (runs[f"{device} {name} {kind}"] for kind in ("bf16", "broken"))
-    assert broken.steps() == [2, 4]
-    ours, theirs = (checkpoint.weights_in(run.checkpoint(4)) for run in (whole, broken))
-    assert all(torch.equal(ours(k), theirs(k)) for k in checkpoint.shapes(whole.checkpoint(4)))
+    assert_resumed_bit_for_bit(runs[f"{device} {name} bf16"], runs[f"{device} {name} resumed"])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -113,5 +116,6 @@ def test_doctor_passes_the_kernels(device, cwd):
     job = job_on(
         device, "alone", precision="bf16", compile="none" if device == "cpu" else "default"
     )
+    job = replace(job, hardware=HardwareSettings(device=device))  # With no peak to fall short of.
     statuses = {finding.check: finding.status for finding in device_trial.on_devices(job)}
     assert statuses == {"matmul": "ok", "attention": "ok", "all-reduce": "skipped", "layout": "ok"}

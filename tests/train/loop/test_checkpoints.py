@@ -1,4 +1,4 @@
-"""Work is never lost, and never taken from another run."""
+"""Work is never lost."""
 
 import dataclasses
 import resource
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from reprolm.core import files, workdir
+from reprolm.core import files
 from reprolm.core.errors import Stopped, UserError
 from reprolm.runtime.world import World
 from reprolm.train.loop import loop, runs
@@ -149,37 +149,3 @@ def test_resume_reads_no_earlier_batch(tmp_path):
     data = dataclasses.replace(job.data, sources={"a": Watched(job.data.sources["a"].rows)})
     train(dataclasses.replace(job, data=data), tmp_path / "run")
     assert set(read) == {job.data.locate(sample)[1] for sample in range(24, 32)}
-
-
-class TestWhichRun:
-    def open(self, identity, code):
-        with workdir.locked("pretrain", files.digest(identity)) as work:
-            run = runs.open_run("pretrain", work, {**identity, "steps": 1}, {"code": code}, {})
-        run.checkpoint(1).mkdir(exist_ok=True)
-        return run
-
-    def test_unfinished_run_resumes_under_new_code_and_records_it(self, cwd, capsys):
-        run = self.open({"lr": 1}, "a")
-        assert self.open({"lr": 1}, "b") == run
-        assert "resuming under another code (a, now b)" in capsys.readouterr().err
-        assert run.facts()["conditions"] == [{"code": "a"}, {"code": "b"}]
-
-    def test_a_reference_is_measured_again_under_new_code_until_a_step_is_saved(self, cwd):
-        run = self.open({"lr": 1}, "a")
-        (reference := run.folder / runs.REFERENCES).mkdir()
-        for code, kept in ("a", True), ("b", False):
-            run.checkpoint(1).rmdir()
-            assert self.open({"lr": 1}, code) == run and reference.exists() == kept
-        reference.mkdir()
-        assert self.open({"lr": 1}, "c") == run and reference.exists()
-
-    def test_finished_run_is_reused_only_under_its_own_code(self, cwd):
-        run = self.open({"lr": 1}, "a")
-        run.update(finished=True)
-        assert self.open({"lr": 1}, "a") == run
-        assert self.open({"lr": 1}, "b") != run and run.steps() == [1]
-
-    def test_other_inputs_start_afresh_and_delete_nothing(self, cwd, capsys):
-        run = self.open({"lr": 1, "tokens": "x"}, "a")
-        assert self.open({"lr": 1, "tokens": "y"}, "a") != run and run.steps() == [1]
-        assert "it has another tokens (x, now y)" in capsys.readouterr().err

@@ -5,7 +5,15 @@ import torch
 
 from reprolm.train.loop import checkpoint
 from tests.train.cases import MOE, make_job, plain_training
-from tests.train.running import history, new_run, run_all, train
+from tests.train.running import (
+    Task,
+    assert_resumed_bit_for_bit,
+    history,
+    new_run,
+    run_all,
+    train,
+    whole_and_resumed,
+)
 
 UNTIED, BIASED, NORMED = {"tied": False}, {"family": "qwen2"}, {"family": "qwen3"}
 ALONE = {
@@ -100,22 +108,22 @@ def runs(tmp_path_factory, request):
     folder, tasks = tmp_path_factory.mktemp("layouts"), []
 
     def add(name, job, stop_at=None):
-        if name.removesuffix(" broken").removesuffix(" bf16") in selected:
-            tasks.append((job, new_run(folder / name, job), stop_at))
+        if name.removesuffix(" bf16") in selected:
+            tasks.append(Task(job, new_run(folder / name, job), stop_at))
 
-    for name, case in TOGETHER.items():
-        add(name, job_of(case))
-        add(f"{name} broken", job_of(case), stop_at=2)
-        add(f"{name} broken", job_of(case))
+    for name in (name for name in TOGETHER if name in selected):
+        tasks += whole_and_resumed(
+            job_of(TOGETHER[name]), folder / name, folder / f"{name} resumed"
+        )
     for name, (first, second) in MOVES.items():
         add(name, make_job(parallel=first), stop_at=2)
         add(name, make_job(parallel=second))
     for name, layout in HALF.items():
         add(f"{name} bf16", make_job(parallel=layout, precision="bf16"))
     for ranks in (2, 4, 8, 1):
-        if group := [task for task in tasks if task[0].parallel.ranks == ranks]:
+        if group := [task for task in tasks if task.job.parallel.ranks == ranks]:
             run_all(group)
-    return {run.folder.name: run for _, run, _ in tasks}
+    return {task.run.folder.name: task.run for task in tasks}
 
 
 @pytest.mark.slow
@@ -127,10 +135,7 @@ def test_layout_matches_plain_pytorch(name, runs):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TOGETHER)
 def test_layout_resumes_bit_for_bit(name, runs):
-    whole, broken = (runs[each].checkpoint(4) for each in (name, f"{name} broken"))
-    assert runs[f"{name} broken"].steps() == [2, 4]
-    ours, theirs = checkpoint.weights_in(whole), checkpoint.weights_in(broken)
-    assert all(torch.equal(ours(key), theirs(key)) for key in checkpoint.shapes(whole))
+    assert_resumed_bit_for_bit(runs[name], runs[f"{name} resumed"])
 
 
 @pytest.mark.slow

@@ -1,48 +1,15 @@
-"""Packing, shuffling and mixing."""
+"""Shuffling and mixing."""
 
 from collections import Counter
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprolm.data.rows import token_rows
-from reprolm.data.rows.layout import INPUTS, POSITIONS, TARGETS
 from reprolm.train.loop.mixture import Mixture, shuffled
 
 
-class Shards(token_rows.TokenRows):
-    """Token n of the corpus is n % 7, cut into shards held in memory."""
-
-    def __init__(self, sizes, monkeypatch, folder, **options):
-        self.everything = np.arange(sum(sizes)) % 7
-        names = [folder / str(number) for number in range(len(sizes))]
-        pieces = dict(zip(names, np.split(self.everything, np.cumsum(sizes)[:-1]), strict=True))
-        monkeypatch.setattr(token_rows, "_open", lambda prefix, _: pieces[prefix])
-        super().__init__(dict(zip(names, sizes, strict=True)), **options)
-
-
-@given(st.lists(st.integers(0, 30), min_size=1, max_size=7), st.integers(2, 12), st.booleans())
-def test_every_token_is_a_target_once_however_the_shards_are_cut(
-    tmp_path_factory, sizes, length, tail
-):
-    with pytest.MonkeyPatch.context() as patch:
-        source = Shards(
-            sizes, patch, tmp_path_factory.getbasetemp(), length=length, tail=tail, eos=3
-        )
-        rows = [source.row(index) for index in range(len(source))]
-    targets = [token for row in rows for token in row[TARGETS] if token >= 0]
-    assert targets == source.everything[1 : len(targets) + 1].tolist()
-    assert max(sum(sizes) - 1, 0) - len(targets) < (1 if tail else length)
-    for row in rows:
-        position = 0
-        for token, target, found in zip(row[INPUTS], row[TARGETS], row[POSITIONS], strict=True):
-            assert target < 0 or (target, found) == ((token + 1) % 7, position)
-            position = 0 if token == 3 else position + 1
-
-
-@given(st.integers(1, 300), st.text(max_size=3).filter(str.isprintable))
+@given(st.integers(1, 300), st.text("ab/0é", max_size=3))
 def test_shuffle_is_a_permutation(size, key):
     assert sorted(shuffled(index, size, key) for index in range(size)) == list(range(size))
 
@@ -82,3 +49,21 @@ def test_a_new_mix_takes_each_source_up_where_the_old_one_left_it():
     places = [*map(old.locate, range(80)), *map(new.locate, range(80, 160))]
     assert len(set(places)) == 160
     assert Counter(name for name, _ in places[80:]) == {"0": 20, "1": 60}
+
+
+SOURCES = st.lists(st.tuples(st.integers(1, 40), st.floats(0, 9)), min_size=1, max_size=5)
+
+
+@given(SOURCES.filter(lambda s: any(w for _, w in s)), st.integers(0, 10**12), st.integers(0, 99))
+def test_samples_of_a_row_are_those_that_locate_gives_it(sources, start, drawn):
+    rows = {str(n): range(size) for n, (size, _) in enumerate(sources)}
+    weights = {str(n): weight for n, (_, weight) in enumerate(sources)}
+    data = Mixture(rows, weights, seed=1).continuing(start, {"0": drawn})
+    places = {sample: data.locate(sample) for sample in range(start, start + 120)}
+    found = {
+        sample: (name, row)
+        for name in rows
+        for row in rows[name]
+        for sample in data.samples_of(name, [row], start, start + 120)
+    }
+    assert found == places

@@ -1,0 +1,1 @@
+"""`reprolm plan`: the memory, disk, time and cost of a run, before anything is fetched."""

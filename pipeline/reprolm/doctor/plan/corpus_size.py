@@ -22,10 +22,12 @@ class Size:
 
 
 def size(settings: Params, phase: str) -> Size | None:
-    role = "corpus" if phase == "pretrain" else phase
-    names = settings.corpus if phase == "pretrain" else getattr(settings, phase).sources
-    given = settings.pretokenized if phase == "pretrain" else []
-    mix = settings.pretrain.mix if phase == "pretrain" else None
+    """The size of a phase's data; None when it cannot be known yet."""
+    if phases.PHASES[phase].chat:
+        role, names, given, mix = phase, getattr(settings, phase).sources, [], None
+    else:
+        role, names = "corpus", settings.corpus
+        given, mix = settings.pretokenized, settings.pretrain.mix
     sources = {name: _source(settings, name) for name in names}
     used = {name for name in (*names, *given) if not mix or mix[name]}
     folder = phases.PHASES[phase].data
@@ -58,14 +60,14 @@ def _built(folder: Path) -> dict[str, int]:
 
 
 def _as_built(role: str, name: str, source: SourceSettings) -> bool:
-    """Not so after a trial, whose few documents would pass for the whole source."""
+    """Whether the source was last built with these settings. After a trial it was not."""
     spec = paths.source_spec(role, name)
     wanted = source.model_dump(exclude_defaults=True)
     return spec.exists() and files.read_json(spec)["source"] == wanted
 
 
 def _local_bytes(role: str, name: str, source: SourceSettings) -> int:
-    """0 where the files' size says little of the text that is read."""
+    """The size of a source's local files; 0 where that says little of the text that is read."""
     if source.place not in ("path", "package") or source.max_docs or source.where or source.exclude:
         return 0
     try:

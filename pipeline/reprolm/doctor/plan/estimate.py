@@ -6,6 +6,7 @@ import torch
 
 from reprolm.config.pipeline import Params
 from reprolm.core.errors import UserError
+from reprolm.core.phases import PHASES
 from reprolm.doctor import memory
 from reprolm.doctor.plan.corpus_size import BYTES_A_TOKEN
 from reprolm.doctor.plan.jobs import Planned, planned
@@ -22,7 +23,9 @@ _PARQUET_SHARE = 0.36
 
 
 @dataclass(frozen=True)
-class Phase:
+class PhaseEstimate:
+    """One phase's part of the plan, in the form that `--json` prints."""
+
     name: str
     parameters: int
     steps: int
@@ -49,15 +52,15 @@ class Phase:
 
 
 def local_device(settings: Params) -> torch.device | None:
-    """None on a login node, or a laptop that plans for a cluster."""
+    """The device that the settings ask for; None if it is not here, as on a login node."""
     wanted, gfx = settings.hardware.device, settings.hardware.gfx
     found = hardware.accelerators(wanted)
     here = gfx in (None, found[0].gfx) if found else wanted == "auto" and not gfx
     return hardware.pick_device(wanted) if here or wanted == "cpu" else None
 
 
-def estimate(settings: Params, mfu: float | None, price: float | None) -> list[Phase]:
-    """With no `mfu`, each phase is measured."""
+def estimate(settings: Params, mfu: float | None, price: float | None) -> list[PhaseEstimate]:
+    """Estimate each phase that trains. With no `mfu`, its speed is measured."""
     device, profile = local_device(settings), settings.hardware
     if device is None and not (profile.memory_gib and profile.peak_tflops):
         raise UserError(
@@ -78,7 +81,7 @@ def _phase(
     device: torch.device | None,
     mfu: float | None,
     price: float | None,
-) -> Phase:
+) -> PhaseEstimate:
     job, measured = plan.job, None
     step_tokens, peak = job.phase.batch * job.data.length, _peak(job, device)
     flops = architecture.flops_per_token(job.config, job.data.length) * step_tokens
@@ -87,7 +90,7 @@ def _phase(
         measured = measure(job)
         mfu = ideal_step / measured.step_seconds
     hours = job.steps * ideal_step / mfu / 3600
-    return Phase(
+    return PhaseEstimate(
         name=job.name,
         parameters=architecture.skeleton(job.config).num_parameters(),
         steps=job.steps,
@@ -114,7 +117,7 @@ def _phase(
 
 
 def _peak(job: Job, device: torch.device | None) -> float:
-    """One rank's, in FLOP/s."""
+    """The peak speed of one rank, in FLOP/s."""
     if job.hardware.peak_tflops:
         return job.hardware.peak_tflops * 1e12
     assert device is not None
@@ -123,13 +126,13 @@ def _peak(job: Job, device: torch.device | None) -> float:
 
 
 def disk(plan: Planned) -> dict[str, float]:
-    """Bytes. Sources of unknown size count as the tokens that are trained on."""
+    """Bytes on disk, by part. Sources of unknown size count as the tokens that are trained on."""
     job = plan.job
     tokens = plan.size.tokens if plan.size else job.steps * job.phase.batch * job.data.length
     each = 2 * _PARQUET_SHARE * BYTES_A_TOKEN
-    if job.name == "pretrain":
+    if not PHASES[job.name].chat:  # Megatron's rule for storing ids as uint16 or int32.
         each += 2 if job.config.vocab_size < 65_500 else 4
-    else:  # Inputs, targets and positions.
+    else:  # Inputs, targets and positions, as int32.
         each += 3 * 4
     checkpoint, model = memory.stored(job)
     return {

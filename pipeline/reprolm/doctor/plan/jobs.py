@@ -37,7 +37,7 @@ class Planned:
 
 @dataclass
 class _Noise:
-    """Tokens as uneven as a language's, so that there is something to learn."""
+    """Random rows whose tokens follow Zipf's law, so that there is something to learn."""
 
     vocabulary: int
     length: int

@@ -1,0 +1,1 @@
+"""Which text a model saw at which step, and replays that check it."""

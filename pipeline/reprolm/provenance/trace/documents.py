@@ -42,7 +42,7 @@ class _Shard:
 
 
 class _Tokens:
-    """`data/tokens/train`."""
+    """Reads the documents' tokens in `data/tokens/train`."""
 
     def __init__(self) -> None:
         manifest = files.read_manifest(paths.TOKENS)
@@ -149,7 +149,7 @@ def _without_text() -> list[str]:
 
 
 def _steps(history: History, source: str, spans: list[tuple[int, int]]) -> list[int] | None:
-    """Row k is tokens kL to kL + L, so neighbours share one."""
+    """The steps that draw these spans of tokens. Row k is tokens kL to kL + L, inclusive."""
     length = history.length
     rows = (range(max(start - 1, 0) // length, (stop - 1) // length + 1) for start, stop in spans)
     return history.steps_of(source, sorted(set().union(*rows)))

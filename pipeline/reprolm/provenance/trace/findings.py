@@ -27,16 +27,16 @@ class Holder:
     line_in_document: int | None = None
     cut: bool = False
     steps: list[int] | None = None
-    """Those that draw the passage. None when it is not for training, or they are not known."""
+    """The steps that draw the passage. None when they are unknown, or it is not trained on."""
     document_steps: list[int] | None = None
-    """Those that draw any part of the document."""
+    """The steps that draw any part of the document."""
 
 
 @dataclass
 class Findings:
     holders: list[Holder] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
-    """By status, also of the holders past the limit."""
+    """How many holders have each status, including those past the limit."""
     gaps: list[str] = field(default_factory=list)
     """What could not be searched or traced."""
 
@@ -59,7 +59,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Raw:
-    """The downloads of one role, against the stage that has judged them."""
+    """The downloads of one role, and which of them the filter's verdicts still apply to."""
 
     parts: list[Path]
     judged: set[str]
@@ -68,7 +68,7 @@ class Raw:
 
 
 def downloads(role: str, verdicts: Path) -> Raw:
-    """`verdicts` is the folder whose manifest says which downloads it was made from."""
+    """A role's downloads. The manifest in `verdicts` says which ones were filtered."""
     listed = files.read_json(paths.list_spec(role)) if paths.list_spec(role).exists() else []
     made = (verdicts / files.MANIFEST).exists()
     then = files.read_manifest(verdicts).get("raw", {}) if made else {}

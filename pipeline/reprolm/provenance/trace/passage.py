@@ -57,7 +57,7 @@ class Passage:
         return self._pattern.search(respelt(text)) is not None
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        """Of each occurrence, in the text as it is written."""
+        """The start and end of each occurrence, in characters of the text as it is written."""
         usual, written = [0], [0]
         for start, end, spelling in changes(text):
             at = usual[-1] + start - written[-1]
@@ -69,7 +69,7 @@ class Passage:
         return [(floor(start), ceil(end)) for start, end in spans]
 
     def byte_spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Of each occurrence, in the text's UTF-8."""
+        """The start and end of each occurrence, in bytes of the text's UTF-8."""
         characters = at = 0
         for start, end in self._spans(text):
             characters, at = start, at + len(text[characters:start].encode())
@@ -91,7 +91,7 @@ def _literal(word: str) -> str:
 def search(
     paths: list[Path], column: str, sieve: str, holds: Callable[[str], bool]
 ) -> Iterator[Hit]:
-    """The rows whose `column` passes both. Each file lies in a folder named for its source."""
+    """The rows whose `column` matches `sieve` and `holds`. A file's folder names its source."""
 
     def within(path: Path) -> list[Hit]:
         part, hits = part_at(path), []

@@ -1,0 +1,1 @@
+"""The training loop with its engines, optimizers, checkpoints and run folders."""

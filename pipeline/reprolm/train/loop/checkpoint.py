@@ -37,7 +37,7 @@ def _quietly() -> Iterator[None]:
 
 
 def save(folder: Path, state: dict[str, Tensor], facts: dict[str, Any], world: World) -> None:
-    """The folder appears by one rename, after every rank's files are on disk."""
+    """Write a checkpoint. It appears by one rename, after every rank's files are on disk."""
     partial = folder.with_name(f".{folder.name}.partial")
     if world.leads:
         files.remove(partial)
@@ -96,7 +96,7 @@ def _sync(folder: Path) -> None:
 
 
 def _checksums(folder: Path, names: list[str], world: World) -> dict[str, str | None]:
-    """Of every rank's `names` together."""
+    """The checksums of every rank's `names` together; None for a file that is missing."""
     mine: dict[str, str | None] = {}
     for name in names:
         try:

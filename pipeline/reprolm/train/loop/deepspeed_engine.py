@@ -124,7 +124,7 @@ class DeepSpeedEngine(Engine):
             state["step"].fill_(step)
         self._engine.step()
         norm = float(self._engine.get_global_grad_norm())
-        return norm if norm >= 0 else math.nan  # -1 is its word for a non-finite one.
+        return norm if norm >= 0 else math.nan  # DeepSpeed reports a non-finite norm as -1.
 
     def _entries(self) -> Iterator[tuple[str, str, str | None, int]]:
         """Each checkpoint key, its parameter and kind of state, and the rank that stores it."""

@@ -16,7 +16,7 @@ from reprolm.train.loop.engine import Engine
 
 
 class Monitor(ExitStack):
-    """Every rank has one, and only the first rank's writes anything."""
+    """Logs a run's figures and speed. Every rank has one, and only the first writes."""
 
     def __init__(self, engine: Engine, log: Path, journal: Journal | None, step: int) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Monitor(ExitStack):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Validation and checkpoints stay out of the tokens per second."""
+        """Keep the time of validation and checkpoints out of the tokens per second."""
         started = time.perf_counter()
         yield
         self._since += time.perf_counter() - started

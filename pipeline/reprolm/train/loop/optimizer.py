@@ -53,7 +53,10 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class Optimizer:
-    """torch.optim.Muon takes neither stacked experts nor fp32, which a CPU without bf16 needs."""
+    """AdamW, or Muon for the layers' matrices and AdamW for the rest.
+
+    torch.optim.Muon takes neither stacked experts nor fp32, which a CPU without bf16 needs.
+    """
 
     def __init__(
         self, weights: dict[str, Tensor], phase: PhaseSettings, dtype: torch.dtype

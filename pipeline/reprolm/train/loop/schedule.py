@@ -13,7 +13,7 @@ class Schedule:
     phase: PhaseSettings
 
     def lr(self, step: int) -> float:
-        """Steps count from 0. Neither the first nor the last has a rate of 0."""
+        """The rate of a step, counted from 0. Neither the first nor the last has a rate of 0."""
         phase = self.phase
         warmup = round(phase.warmup * self.steps if phase.warmup < 1 else phase.warmup)
         if step < warmup:

@@ -1,0 +1,1 @@
+"""What differs between the phases: their settings, jobs and objectives."""
