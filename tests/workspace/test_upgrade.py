@@ -34,6 +34,9 @@ def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
     append(old, "convert/formats.py", "# Mine.\n")
     old.run("dvc", "freeze", "sft")
     old.commit()
+    assert "Run `reprolm upgrade`" in old.run(
+        "reprolm", "why", ok=False, PYTHONPATH=str(ROOT / "pipeline")
+    )
     before, models = state(old), old.checksums(*MODELS)
     made = files.read_json(old.path / "metrics/provenance/pretrain.json")["attempts"][0]["code"]
     assert "download@hub" in upgrade(old, "--dry-run") and state(old) == before

@@ -41,6 +41,8 @@ def main() -> None:
     workspace = _find_workspace()
     command = sys.argv[1] if len(sys.argv) > 1 else None
     if workspace and command not in _INSTALLED_CODE:
+        if command in COMMANDS and not (workspace / f"pipeline/reprolm/cli/{command}.py").exists():
+            sys.exit(f"error: this workspace's release has no `{command}`. Run `reprolm upgrade`.")
         _run_its_code(workspace)
     parser = argparse.ArgumentParser(prog="reprolm", description="Raw text to a language model.")
     parser.add_argument("--version", action="version", version=metadata.version("reprolm"))

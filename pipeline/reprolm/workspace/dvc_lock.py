@@ -1,5 +1,6 @@
 """`dvc.lock`: what it says that each stage read, and making it say that of accepted code."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from dvc.repo import Repo
 from dvc.utils.serialize import modify_yaml
 from dvc_data.hashfile.build import build
 
-from reprolm.core import params, paths, stage_code, stage_record
+from reprolm.core import files, params, paths, stage_code, stage_record
 from reprolm.core.errors import UserError
 from reprolm.core.stage_code import Code
 
@@ -33,11 +34,20 @@ def read() -> dict[str, Entry]:
 
 
 @contextmanager
+def editing_yaml(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's content to change, with its comments. A kill or a full disk leaves the old one."""
+    with files.atomic(path) as partial:
+        shutil.copyfile(path, partial)
+        with modify_yaml(partial) as content:
+            yield content
+
+
+@contextmanager
 def editing() -> Iterator[dict[str, Entry]]:
     if not paths.LOCK.exists():
         yield {}
         return
-    with modify_yaml(paths.LOCK) as lock:
+    with editing_yaml(paths.LOCK) as lock:
         yield lock["stages"]
 
 

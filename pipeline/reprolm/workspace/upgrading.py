@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dvc.utils.serialize import modify_yaml
-
 from reprolm.core import files, params, paths, phases, stage_code
 from reprolm.core.params import look_up
 from reprolm.core.stage import entry_of
@@ -141,7 +139,7 @@ def apply(plan: Plan) -> None:
         releases.move_to(plan.merged)
     graph = _graph(Path())
     if plan.values:
-        with modify_yaml(paths.PARAMS) as values:
+        with dvc_lock.editing_yaml(paths.PARAMS) as values:
             migrations.set_values(values, plan.values)
     with dvc_lock.repository() as repo, dvc_lock.editing() as locked:
         for stage, codes in plan.carried.items():
