@@ -1,0 +1,1 @@
+"""A DVC pipeline from raw text to a trained, evaluated and exported language model."""

@@ -1,0 +1,1 @@
+"""The `reprolm` command, with one module for each subcommand."""

@@ -1,0 +1,1 @@
+"""Composing and checking the whole of `params.yaml`."""

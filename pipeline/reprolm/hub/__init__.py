@@ -1,0 +1,1 @@
+"""Pinning and fetching published models."""

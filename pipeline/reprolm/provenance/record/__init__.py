@@ -1,0 +1,1 @@
+"""The provenance and the model card that an export carries."""
