@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import traceback
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from reprolm.train.loop import checkpoint, loop
 from reprolm.train.loop.ranks import launch_job
 from reprolm.train.loop.runs import Run, read_log
 from reprolm.train.loop.training_job import Job
+from tests.warm.client import forked_ranks
 
 
 def new_run(folder, job):
@@ -56,7 +58,8 @@ def _work(tasks, world):
 def run_all(tasks):
     """The tasks must all have the same number of ranks."""
     job, run, *_ = tasks[0]
-    launch_job(partial(_work, tasks), job, run.folder.parent)
+    with forked_ranks() if job.parallel.ranks > 1 else nullcontext():
+        launch_job(partial(_work, tasks), job, run.folder.parent)
 
 
 def train(job, folder, stop_at=None):
