@@ -79,6 +79,9 @@ def stand_in(client):
     for number, each in zip(numbers, aside, strict=True):
         os.dup2(each, number)
         os.close(each)
+    # The old objects remember whether the server's own streams were seekable.
+    sys.stdout = os.fdopen(1, "w", 1, closefd=False)
+    sys.stderr = os.fdopen(2, "w", 1, errors="backslashreplace", closefd=False)
     os.chdir(f"/proc/{pid}/cwd")
     os.environ.clear()
     os.environ.update(variables)
