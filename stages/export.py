@@ -9,6 +9,7 @@ from reprolm.provenance.record import account
 
 def main(stage: Stage) -> None:
     settings = stage.settings(ExportParams).export
+    account.require_resolved(stage)
     # An export that fails its check never appears.
     with files.atomic(paths.EXPORT) as out:
         stage.record(

@@ -22,6 +22,8 @@ def why(workspace, *stage):
 def test_why_names_the_key_and_the_file_and_changes_nothing(workspace):
     for name in ("core/errors", "tracking/mlflow_runs", "runtime/launch", "doctor/disk", "cli/ui"):
         append(workspace, f"{name}.py")
+    for name in (".network.py.swp", "network.py~", "#network.py#"):
+        (workspace.path / "pipeline/reprolm/model" / name).touch()
     assert why(workspace)[0] == "Nothing is stale, so only resolve will run.\n"
 
     append(workspace, SCHEDULE)
@@ -66,6 +68,7 @@ def test_keep_accepts_code_but_no_setting_and_the_provenance_names_both_codes(wo
     assert not [warning for warning in provenance["warnings"] if "ran with other" in warning]
     assert "kept at" in (workspace.path / "metrics/report.html").read_text()
 
+    (workspace.path / "pipeline/reprolm/model/.network.py.swp").touch()
     assert "has finished before" in workspace.stage("pretrain")
     now = files.read_json(workspace.path / "metrics/provenance/pretrain.json")
     assert now["code"]["digest"] == second["accepted"] and now["attempts"] == record["attempts"]
@@ -92,6 +95,12 @@ def test_an_edit_while_a_stage_runs_fails_it_and_its_run_is_kept(workspace):
     assert workspace.lock("pretrain") == locked  # The edit before that run was not accepted.
     assert "has finished before" in workspace.run("dvc", "repro", "--single-item", "pretrain")
     assert workspace.lock("pretrain")["params"]["params.yaml"]["lr"] == 2e-3
+
+
+def test_a_source_changed_after_resolve_is_not_published(workspace):
+    workspace.use("sources.sotu-early.max_docs=5")
+    said = workspace.run("dvc", "repro", "--force", "--single-item", "export", ok=False)
+    assert "sources changed after resolve ran" in said
 
 
 def test_a_shard_damaged_in_place_is_not_trained_on_and_the_advice_repairs_it(workspace):

@@ -1,12 +1,14 @@
 """`reprolm upgrade`, from a workspace that the first release made."""
 
+import contextlib
 import re
 import sys
 
 import pytest
 
 from reprolm.core import files, params
-from reprolm.workspace import template
+from reprolm.core.errors import UserError
+from reprolm.workspace import first_release, releases, template
 from tests.driver import ROOT, Workspace
 from tests.workspace.edits import append, replace
 
@@ -77,7 +79,7 @@ def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
 def test_a_conflict_changes_nothing_and_a_merge_by_hand_keeps_the_work_too(old):
     replace(old.path / "pyproject.toml", 'version = "0.1.0"', 'version = "0.1.0+mine"')
     assert "not committed" in (said := upgrade(old, ok=False)) and "pyproject.toml" in said
-    append(old, "phases/preference.py")  # It was stale before the upgrade, and so stays.
+    append(old, "evaluate/samples.py")  # It was stale before the upgrade, and so stays.
     old.commit()
     before = state(old)
     said = upgrade(old, ok=False)
@@ -87,26 +89,28 @@ def test_a_conflict_changes_nothing_and_a_merge_by_hand_keeps_the_work_too(old):
     old.run("git", "checkout", "--theirs", "pyproject.toml")
     old.commit()
     assert "`reprolm upgrade` keeps the finished ones" in old.stage("resolve", ok=False)
-    assert "run `reprolm keep align`" in upgrade(old)
-    assert stale(old) == ["align", "export", "report"]
+    assert "run `reprolm keep eval`" in upgrade(old)
+    assert stale(old) == ["eval", "export", "report"]
 
 
 def test_a_clone_of_the_project_keeps_its_work_over_a_pull(old, tmp_path):
-    # The same history, but with a first commit that is the project's and not init's.
+    # The workspace's state, as a commit of the user's on the project's history.
     project = Workspace(tmp_path / "project")
-    old.run("git", "clone", "-q", ".", project.path)
-    maintainer = ("git", "-c", "user.name=M", "-c", "user.email=maintainer@localhost")
-    project.run("git", "reset", "-q", "--hard", "HEAD~1")
-    project.run(*maintainer, "commit", "-q", "--amend", "--reset-author", "-m", "Release")
+    old.run("git", "clone", "-q", ROOT, project.path)
+    if first_release.COMMIT not in project.run("git", "rev-list", "HEAD"):
+        pytest.skip("this checkout lacks the first release's commit")
+    project.run("git", "checkout", "-q", "-B", "main", first_release.COMMIT)
+    author = project.run("git", "show", "-s", "--format=%ae").strip()
     old.run("git", "remote", "add", "origin", project.path)
-    old.run("git", "fetch", "-q")
+    old.run("git", "fetch", "-q", "origin", "main")
     old.run("git", "reset", "-q", "--soft", "origin/main")
     old.commit()
     old.run("git", "reflog", "expire", "--expire=now", "--all")
     for name in template.names(project.path):
         files.remove(project.path / name)
     template.write(project.path)
-    project.run("git", "add", "-A")
+    maintainer = ("git", "-c", "user.name=M", "-c", f"user.email={author}")
+    project.run(*maintainer, "-c", "core.fileMode=false", "add", "-A")
     project.run(*maintainer, "commit", "-qm", "The next release")
 
     old.run("git", "pull", "-q", "--no-rebase", "--no-edit", "origin", "main")
@@ -114,6 +118,28 @@ def test_a_clone_of_the_project_keeps_its_work_over_a_pull(old, tmp_path):
     old.commit()
     upgrade(old, installed=old.path)
     assert stale(old) == ["chat", "pairs", "export", "report"]
+
+
+def test_a_rewritten_history_never_costs_the_users_files(old, monkeypatch, tmp_path):
+    monkeypatch.chdir(old.path)
+    mine, old_code = "pipeline/conf/recipe/mine.yaml", old.run("git", "rev-parse", "HEAD").strip()
+    assert first_release.is_held_by(old_code)
+    files.write_text(old.path / mine, "lr: 0.1\n")
+    old.commit()
+    old.run("git", "clone", "-q", "--depth=1", old.path.as_uri(), tmp_path / "shallow")
+    with contextlib.chdir(tmp_path / "shallow"), pytest.raises(UserError, match="unshallow"):
+        releases.merge_installed(None)
+
+    own = old.run("git", "rev-parse", "HEAD").strip()
+    releases.move_to(releases.merge_installed(None))
+    later = {"GIT_COMMITTER_DATE": "2100-01-01T00:00:00Z"}
+    old.run("git", "rebase", "-q", own, **later)  # As `git pull --rebase` does.
+    releases.move_to(releases.merge_installed(None))
+    assert (old.path / mine).exists()
+
+    old.run("git", "checkout", old_code, "--", ".")  # As `dvc exp apply` does.
+    with pytest.raises(UserError, match="older experiment"):
+        releases.merge_installed(None)
 
 
 def test_a_later_release_changes_defaults_and_results_unless_a_training_rests_on_them(

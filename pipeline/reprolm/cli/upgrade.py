@@ -1,4 +1,4 @@
-"""`reprolm upgrade [--dry-run]`"""
+"""`reprolm upgrade [--dry-run] [--base COMMIT]`"""
 
 import argparse
 from pathlib import Path
@@ -9,15 +9,18 @@ from reprolm.workspace import template, upgrading
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only say what would happen")
+    parser.add_argument(
+        "--base", metavar="COMMIT", help="the last release's commit, where the history hides it"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     release = f"reprolm {template.version()}"
     if arguments.dry_run:
-        plan = upgrading.plan()
+        plan = upgrading.plan(arguments.base)
     else:
         with job.while_idle():
-            upgrading.apply(plan := upgrading.plan())
+            committed = upgrading.apply(plan := upgrading.plan(arguments.base))
     if plan.merged:
         print(f"{'Would merge' if arguments.dry_run else 'Merged'} {release} with your edits.")
     elif Path.cwd().resolve() == template.ROOT:
@@ -36,4 +39,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.dry_run:
         print("Nothing was changed.")
     else:
+        if not committed:
+            print("Commit params.yaml, dvc.lock and data/specs before you queue an experiment.")
         print("CHANGELOG.md says what is new, and `reprolm why` what `dvc repro` will run.")

@@ -86,8 +86,7 @@ def content_digest(path: Path) -> str | None:
     if (path / MANIFEST).is_file():
         return sha256(path / MANIFEST)
     if path.is_dir():
-        children = (child for child in path.iterdir() if child.name != "__pycache__")
-        return digest({child.name: content_digest(child) for child in children})
+        return digest({child.name: content_digest(child) for child in path.iterdir()})
     return sha256(path) if path.exists() else None
 
 

@@ -185,8 +185,9 @@ def entry_of(name: str, graph: Mapping[str, Any]) -> dict[str, Any]:
     group, _, item = name.partition("@")
     if "foreach" not in (entry := graph[group]):
         return entry
+    command = entry["do"]["cmd"]  # DVC also takes a list.
     return entry["do"] | {
-        "cmd": entry["do"]["cmd"].replace("${item}", item),
+        "cmd": command.replace("${item}", item) if isinstance(command, str) else command,
         "deps": [dep.replace("${item}", item) for dep in entry["do"].get("deps", [])],
     }
 
@@ -198,7 +199,7 @@ def _find_entry(argv: list[str]) -> tuple[str, dict[str, Any]]:
     for group in graph:
         name = f"{group}@{argv[-1]}" if "foreach" in graph[group] else group
         entry = entry_of(name, graph)
-        words = shlex.split(entry["cmd"])
+        words = shlex.split(entry["cmd"]) if isinstance(entry["cmd"], str) else []
         if list(dropwhile(lambda word: not word.startswith("stages/"), words)) == command:
             return name, entry
     raise UserError(f"no stage in {paths.PIPELINE} has the command {shlex.join(command)}.")

@@ -23,12 +23,18 @@ class Code:
     def of(cls, entry: Mapping[str, Any], root: Path = Path()) -> Self:
         """The code of a stage's entry in `dvc.yaml`, as it is under `root`."""
         deps = [dep for dep in entry.get("deps", []) if is_code(dep)]
-        found = (path for dep in deps for path in (root / dep, *sorted((root / dep).rglob("*"))))
-        sources = (path for path in found if path.is_file() and "__pycache__" not in path.parts)
-        return cls(
-            files.digest({dep: files.content_digest(root / dep) for dep in deps}),
-            {str(path.relative_to(root)): files.sha256(path)[:12] for path in sources},
-        )
+        found: dict[str, str] = {}
+
+        def digest(path: Path) -> str | None:
+            if path.is_dir():
+                inside = (child for child in sorted(path.iterdir()) if not _is_clutter(child.name))
+                return files.digest({child.name: digest(child) for child in inside})
+            if not path.exists():
+                return None
+            found[str(path.relative_to(root))] = (checksum := files.sha256(path))[:12]
+            return checksum
+
+        return cls(files.digest({dep: digest(root / dep) for dep in deps}), found)
 
     def edits_since(self, before: "Code") -> dict[str, str | None]:
         """The checksum of each file that is new or changed, and None for each that is gone."""
@@ -38,6 +44,11 @@ class Code:
 
 def is_code(dep: str) -> bool:
     return dep.startswith(FOLDERS)
+
+
+def _is_clutter(name: str) -> bool:
+    """What Python, editors and file systems leave among code. `.dvcignore` hides the same."""
+    return name == "__pycache__" or name.startswith((".", "#")) or name.endswith("~")
 
 
 def kept() -> dict[str, list[dict[str, Any]]]:

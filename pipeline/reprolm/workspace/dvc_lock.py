@@ -68,6 +68,11 @@ def record_of(repo: Repo, name: str, locked: Entry) -> dict[str, Any] | None:
     return stage_record.read(cached) if cached.exists() else None
 
 
+def declared(stage: Any) -> Entry:
+    """A stage's dependencies with DVC's variables filled in, in the form of `dvc.yaml`."""
+    return {"deps": [dep.def_path for dep in stage.deps]}
+
+
 def code_of(name: str, record: dict[str, Any]) -> Code:
     """The code that the lock stands for: the record's, with the edits accepted since."""
     return stage_code.with_kept_edits(name, Code(**record["code"]))

@@ -5,11 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from reprolm.config.source_specs import HUB_KEYS
-from reprolm.core import files, params, paths, phases
+from reprolm.core import files, git, params, paths, phases
 from reprolm.core.errors import UserError
 
+COMMIT = "38c05d563f48552e0b8abc0b22784ab7ea189f93"
+_FILES = (
+    ".dockerignore", ".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitignore", "CHANGELOG.md",
+    "Dockerfile.rocm", "LICENSE", "Makefile", "README.md", "deploy", "docs", "dvc.yaml", "pipeline",
+    "pyproject.toml", "requirements", "stages",
+)  # fmt: skip
+_DIGEST = "d51a64ca19e6d696fcbf6aec69fa719c9c6d115ca1b3f65ee0c878b1431ab89a"
 # Every stage depended on it, and now none does.
 _OLD_DEP = "pipeline/reprolm/core"
+
+
+def is_held_by(commit: str) -> bool:
+    """Whether a commit has this release's files unedited, whatever was done to its history."""
+    listed = git.ask("ls-tree", "-r", commit, "--", *_FILES).splitlines()
+    without_modes = [line.partition(" ")[2] for line in listed]
+    return files.digest(without_modes) == _DIGEST
 
 
 def require_upgraded() -> None:
@@ -17,12 +31,20 @@ def require_upgraded() -> None:
     if not paths.LOCK.exists() or _OLD_DEP not in paths.LOCK.read_text():
         return
     locked = params.read_yaml(paths.LOCK)["stages"]
-    deps = (dep["path"] for name in phases.PHASES for dep in locked.get(name, {}).get("deps", []))
+    costly = {*phases.PHASES, *(role.download for role in phases.ROLES.values())}
+    entries = (entry for name, entry in locked.items() if name.partition("@")[0] in costly)
+    deps = (dep["path"] for entry in entries for dep in entry.get("deps", []))
     if _OLD_DEP in deps:
         raise UserError(
             f"{paths.LOCK} was written by reprolm 0.1, so every stage would run again. "
             "`reprolm upgrade` keeps the finished ones."
         )
+
+
+def mark_upgraded(locked: dict[str, Any]) -> None:
+    """Let a stage that the upgrade leaves stale pass `require_upgraded`."""
+    if "deps" in locked:
+        locked["deps"] = [dep for dep in locked["deps"] if dep["path"] != _OLD_DEP]
 
 
 def unpinned_specs() -> Iterator[tuple[str, Path, dict[str, Any]]]:

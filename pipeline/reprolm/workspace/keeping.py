@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from reprolm.core import git, params, paths, stage_code
+from reprolm.core import git, params, stage_code
 from reprolm.core.errors import UserError, warn
-from reprolm.core.stage import entry_of
 from reprolm.core.stage_code import Code
 from reprolm.workspace import dvc_lock
 
@@ -39,18 +38,21 @@ def accept(stage: str, by: str, made: Code, now: Code) -> list[str]:
 
 def keep(names: list[str]) -> dict[str, list[str]]:
     """Accept the edits of these stages, or of all. Returns each stage's edited files."""
-    graph, accepted = params.read_yaml(paths.PIPELINE)["stages"], {}
+    accepted = {}
     with dvc_lock.repository() as repo, dvc_lock.editing() as locked:
         stages = {s.addressing: s for s in repo.index.stages if getattr(s, "name", None)}
         for name in named(names, list(stages)):
-            entry = entry_of(name, graph)
+            entry = dvc_lock.declared(stages[name])
             if name in PUBLISHERS or not any(map(stage_code.is_code, entry.get("deps", []))):
                 continue
             record = dvc_lock.record_of(repo, name, locked.get(name, {}))
             finished, now = record and dvc_lock.code_of(name, record), Code.of(entry)
             edited = name in locked and any(_edited(stages[name]))
             if edited and not finished:
-                warn(f"{name} is not kept, as its record is not here. Run `dvc pull` first.")
+                warn(
+                    f"{name} is not kept, as it has no record here. Run `dvc pull` first; for a "
+                    f"stage of your own that writes none, `dvc commit {name}`."
+                )
             made = _work_to_keep(stages[name], finished or None, now, bool(names))
             if made and (edits := accept(name, "keep", made, now)):
                 accepted[name] = edits

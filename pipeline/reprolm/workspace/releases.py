@@ -14,7 +14,7 @@ from dvc.utils.serialize import modify_yaml
 
 from reprolm.core import files, git, params, paths
 from reprolm.core.errors import UserError
-from reprolm.workspace import graph_merge, template
+from reprolm.workspace import first_release, graph_merge, template
 
 _UNMERGED = ("diff", "-z", "--name-only", "--diff-filter=U")
 # `dvc install` adds hooks that check outputs out, and a wheel has no file modes.
@@ -33,7 +33,7 @@ class Earlier:
 def _git(*arguments: str | Path, check: bool = True) -> str:
     done = subprocess.run(["git", *_PLAIN, *arguments], capture_output=True, text=True)
     if check and done.returncode:
-        raise UserError(f"git failed, and the workspace is as it was: {done.stderr.strip()}")
+        raise UserError(f"git failed: {done.stderr.strip()}")
     return done.stdout.strip()
 
 
@@ -52,38 +52,69 @@ def commit(message: str, *names: str | Path) -> None:
     _git("commit", "-q", "-m", message, "--", *names)
 
 
-def release_commits() -> list[str]:
-    """The commits behind HEAD that hold no work of the user's, newest first."""
-    log = _git("log", "--topo-order", "--format=%H%x00%ae%x00%s", "HEAD")
-    history = [line.split("\0") for line in log.split("\n")]
-    found = set(_git("rev-list", f"--grep=^{template.TRAILER}: ", "HEAD").split())
-    # The first release's `init` wrote no trailer.
-    started = {commit for commit, _, subject in history if subject == template.FIRST_SUBJECT}
-    if not started:
-        # A clone of the project. Its remote may be a fork, so the author must be the project's too.
-        pulled = git.ask("rev-parse", "--verify", "-q", "FETCH_HEAD").split()
-        published = set(_git("rev-list", "--remotes", *pulled, "--not", *found).split())
-        published |= set(_git("rev-list", *found).split() if found else ())
-        found |= {c for c, author, _ in history if c in published and author == history[-1][1]}
-    return [commit for commit, _, _ in history if commit in found | started]
+def _of_the_project() -> set[str]:
+    """In a clone of the project, the commits that are its own and not the user's."""
+    if first_release.COMMIT not in _git("rev-list", "HEAD").split():
+        return set()
+    # The remote may be a fork, so the author must be the project's too.
+    author = _git("show", "-s", "--format=%ae", first_release.COMMIT)
+    pulled = git.ask("rev-parse", "--verify", "-q", "FETCH_HEAD").split()
+    published = _git("log", "--format=%H %ae", "--remotes", first_release.COMMIT, *pulled).split(
+        "\n"
+    )
+    return {line.split()[0] for line in published if line.endswith(f" {author}")}
 
 
-def merge_installed() -> str | None:
+def _trailed() -> set[str]:
+    return set(_git("rev-list", f"--grep=^{template.TRAILER}: ", "HEAD").split())
+
+
+def _last_release() -> str:
+    """The newest commit behind HEAD whose files are a release's, with no edit of the user's.
+
+    Whatever else such a commit held would be deleted by the merge. So one that was amended or
+    rebased, which its two dates show, does not count.
+    """
+    pure, trailed, last = _of_the_project(), _trailed(), None
+    log = _git("log", "--reverse", "--topo-order", "--format=%H|%P|%at|%ct|%s", "HEAD")
+    for commit, parent, written, committed, subject in (e.split("|", 4) for e in log.split("\n")):
+        ours = commit in trailed if parent else subject == template.FIRST_SUBJECT
+        if (
+            commit in pure
+            or (ours and written == committed)
+            or (not parent and first_release.is_held_by(commit))
+        ):
+            last = commit
+    if last is None:
+        raise UserError(
+            "this git history lacks the commit of `reprolm init` as it was made, so your edits "
+            "cannot be told from the release's. In a shallow clone, run `git fetch --unshallow`. "
+            "Or name a commit that has none of your edits of the release's files: --base COMMIT"
+        )
+    return last
+
+
+def merge_installed(base: str | None) -> str | None:
     """A commit that merges the installed release into HEAD, or None if it is there already.
 
     It is made in a second work tree, so the workspace and its branches stay as they are.
     """
-    if not (releases := release_commits()):
-        raise UserError(
-            "this git history has no commit of `reprolm init`, and none from a remote of the "
-            "project, so your edits cannot be told from a release's. Restore that history."
-        )
+    if base and not git.ask(
+        "rev-parse", "--verify", "-q", "--end-of-options", f"{base}^{{commit}}"
+    ):
+        raise UserError(f"--base {base} is no commit.")
     head, version = _git("rev-parse", "HEAD"), template.version()
-    with _work_tree(releases[0]) as tree:
+    with _work_tree(base or _last_release()) as tree:
         if _numbers(template.version(tree)) > _numbers(version):
             raise UserError(
                 f"the workspace has reprolm {template.version(tree)}, and {version} is installed. "
                 "Install the later one."
+            )
+        if _numbers(template.version(Path())) < _numbers(template.version(tree)):
+            raise UserError(
+                f"the workspace was upgraded to {template.version(tree)}, but its files are those "
+                f"of {template.version(Path())} again, as after `dvc exp apply` of an older "
+                "experiment. Undo that with git, and give the experiment's params to `reprolm use`."
             )
         graph = params.read_yaml(tree / paths.PIPELINE)
         for name in {*template.names(tree), *template.names()}:
@@ -144,20 +175,26 @@ def earlier_code(known: list[str], folder: Path) -> Iterator[Earlier]:
     A release may have come by `git pull` or a merge by hand, so what it replaced is only in git.
     `known` has further commits at which the workspace is known to have been.
     """
-    releases, dirty = set(release_commits()), uncommitted(*git.CODE)
+    releases, dirty = _of_the_project() | _trailed(), uncommitted(*git.CODE)
     merges = _git("rev-list", "--first-parent", "--merges", "HEAD").split()
     visited = git.ask("log", "-g", "--format=%H", "HEAD").split()
     seen = {(_git("ls-tree", "HEAD", "--", *git.CODE), ())}
     for commit in dict.fromkeys([*visited, *(f"{merge}^" for merge in merges), *known]):
         if str(paths.PIPELINE) not in (trees := git.ask("ls-tree", commit, "--", *git.CODE)):
             continue
-        apart = ("--no-merges", "--cherry-pick", "--full-history", f"{commit}...HEAD")
+        apart = ("--cherry-pick", "--full-history", f"{commit}...HEAD")
         own = [c for c in _git("rev-list", *apart, "--", *git.CODE).split() if c not in releases]
         if (state := (trees, tuple(own))) not in seen:
             seen.add(state)
-            shown = ("show", "-z", "--format=", "--name-only", "--no-renames")
-            edits = [name for each in own for name in _names(*shown, each)]
+            edits = [name for each in own for name in _edited_in(each)]
             yield Earlier(unpack_code(commit, folder / str(len(seen))), edits + dirty)
+
+
+def _edited_in(commit: str) -> list[str]:
+    """Of a merge, the files whose conflicts were settled by hand, which git 2.36 can tell."""
+    is_merge = git.ask("rev-parse", "--verify", "-q", f"{commit}^2")
+    options = ("-z", "--format=", "--name-only", "--remerge-diff" if is_merge else "--no-renames")
+    return [name for name in git.ask("show", *options, commit).split("\0") if name]
 
 
 @contextmanager

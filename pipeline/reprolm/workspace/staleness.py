@@ -13,10 +13,9 @@ from typing import Any, Literal
 
 from dvc.dependency import ParamsDependency
 
-from reprolm.core import params, paths, stage_code
+from reprolm.core import paths, stage_code
 from reprolm.core.errors import UserError
 from reprolm.core.params import flatten
-from reprolm.core.stage import entry_of
 from reprolm.core.stage_code import Code
 from reprolm.provenance.record import artifacts
 from reprolm.workspace import dvc_lock
@@ -49,7 +48,7 @@ def verdicts() -> list[Verdict]:
     """One for each stage but resolve, each after those that it reads from. Nothing is changed."""
     found: dict[Any, Verdict] = {}
     with _resolved_apart() as resolved, dvc_lock.repository() as repo:
-        locked, graph = dvc_lock.read(), params.read_yaml(paths.PIPELINE)["stages"]
+        locked = dvc_lock.read()
 
         def judge(stage: Any) -> Verdict:
             if stage in found:
@@ -59,10 +58,10 @@ def verdicts() -> list[Verdict]:
             waiting = [other for other, own in before.items() if own.reasons or own.after]
             record = dvc_lock.record_of(repo, name, locked.get(name, {}))
             reasons = [Reason("new", "it has not run yet")]
-            if name in locked:
+            if any(each.hash_info for each in (*stage.deps, *stage.outs)):
                 reasons = list(_outputs(stage))
                 if not stage.frozen:
-                    code = _code(stage, record, entry_of(name, graph))
+                    code = _code(stage, record, dvc_lock.declared(stage))
                     reasons += [*_settings(stage), *code, *_inputs(stage, waiting, resolved)]
             found[stage] = Verdict(
                 name,

@@ -14,6 +14,7 @@ from reprolm.workspace import dvc_lock, first_release, keeping, migrations, rele
 from reprolm.workspace.migrations import Change, Graph
 from reprolm.workspace.releases import Earlier
 
+_SCRIPT = "pipeline/python.sh stages/"
 _STATE = (paths.PARAMS, paths.LOCK, paths.SPECS)
 Records = dict[str, dict[str, Any] | None]
 
@@ -31,10 +32,10 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
 
-def plan() -> Plan:
-    """Work out the upgrade, and change nothing."""
+def plan(base: str | None = None) -> Plan:
+    """Work out the upgrade, and change nothing. `base` is the last release's commit, if known."""
     is_installed = Path.cwd().resolve() == template.ROOT
-    merged = None if is_installed else releases.merge_installed()
+    merged = None if is_installed else releases.merge_installed(base)
     locked = dvc_lock.read()
     with dvc_lock.repository() as repo:
         records = {name: dvc_lock.record_of(repo, name, locked[name]) for name in locked}
@@ -61,7 +62,16 @@ def plan() -> Plan:
 
 
 def _graph(root: Path) -> Graph:
-    return params.read_yaml(root / paths.PIPELINE)["stages"]
+    """The stages under `root`, without those that the user has added."""
+    own, released = (params.read_yaml(r / paths.PIPELINE)["stages"] for r in (root, template.ROOT))
+    # Where the workspace is its own installation, the command is what tells them apart.
+    return {
+        name: entry
+        for name, entry in own.items()
+        if name in released
+        and "matrix" not in entry
+        and _SCRIPT in str(entry.get("do", entry)["cmd"])
+    }
 
 
 def _stages(graph: Graph, values: dict[str, Any]) -> list[str]:
@@ -128,12 +138,12 @@ def _carry(
             f"{stage} was made with other code than the release replaces, so it will run again. "
             f"If your edits are harmless, run `reprolm keep {stage}`."
         )
-    elif stage in records and not record and "pipeline/python.sh" in entry["cmd"]:
+    elif stage in records and not record:
         result.notes.append(f"{stage} is not here. To keep it, `dvc pull` and upgrade again.")
 
 
-def apply(plan: Plan) -> None:
-    """A second upgrade completes one that was interrupted."""
+def apply(plan: Plan) -> bool:
+    """Returns whether all is committed. A second upgrade completes one that was interrupted."""
     was_clean = not releases.uncommitted(*_STATE)
     if plan.merged:
         releases.move_to(plan.merged)
@@ -154,8 +164,8 @@ def apply(plan: Plan) -> None:
             migrations.fill_locked_params(own, entry, plan.changes)
             if stage in plan.kept:
                 dvc_lock.lock_code(repo, own, entry)
-            elif "deps" in own:
-                own["deps"] = [dep for dep in own["deps"] if dep["path"] in entry.get("deps", [])]
+            else:
+                first_release.mark_upgraded(own)
         for stage, path, spec in first_release.unpinned_specs():
             _pin(repo, stage, locked.get(stage, {}), path, spec)
     if plan.changes:
@@ -163,6 +173,7 @@ def apply(plan: Plan) -> None:
     dvc_lock.fill_run_cache(plan.kept)
     if was_clean and (changed := releases.uncommitted(*_STATE)):
         releases.commit(f"Keep the finished work under reprolm {template.version()}", *changed)
+    return was_clean
 
 
 def _pin(repo: Any, stage: str, locked: dict[str, Any], path: Path, spec: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """What went into the export: its sources, each stage's record, and the checksum of every file."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,11 @@ from reprolm.provenance.record import artifacts, card, licenses
 
 # The phase that trains on the sources of each role.
 _READERS = {role.name: phase.name for phase in phases.PHASES.values() for role in phase.roles}
+# The keys that reach the stages only through resolve's specs.
+_RESOLVED = ["sources", *(role.key for role in phases.ROLES.values()), "pretrain.branch_from"]
+_RESOLVED += [
+    f"{part}.{key}" for part in ("model", "tokenizer") for key in ("init_from", "revision")
+]
 _NEEDED = {"filter", "tokenizer", "eval"}
 _NEEDED |= {name for phase in phases.PHASES.values() for name in (phase.prepared_by, phase.name)}
 
@@ -53,6 +59,18 @@ def write(out: Path, stage: Stage) -> None:
     files.write_json(manifest, {**account, "artifacts": artifacts.inventory(out)})
     for folder in formats:  # Each may be published alone.
         files.link_or_copy(manifest, folder / manifest.name)
+
+
+def require_resolved(stage: Stage) -> None:
+    """Refuse to publish a source or a starting model that was changed after resolve had run."""
+    if "DVC_STAGE" not in os.environ:  # By hand, resolve leaves nothing in the lock.
+        return
+    resolved = params.read_yaml(paths.LOCK)["stages"]["resolve"]["params"][str(paths.PARAMS)]
+    if edited := [k for k in _RESOLVED if look_up(resolved, k) != look_up(stage.all_params, k)]:
+        raise UserError(
+            f"{', '.join(edited)} changed after resolve ran, so the export would claim what it "
+            "was not made from. Undo the edit or keep it, and run `dvc repro`."
+        )
 
 
 def _records(graph: dict[str, Any]) -> dict[str, dict[str, Any]]:

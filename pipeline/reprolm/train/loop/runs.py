@@ -217,7 +217,7 @@ def _explain_fresh_start(phase: str, identity: Facts, repeated: bool) -> None:
     if repeated:
         say(
             f"{phase}: starting afresh, as the finished run had other code or has been pruned. If "
-            "an edit of the code was harmless, stop and run `reprolm keep`."
+            f"an edit of the code was harmless, stop and run `reprolm keep {phase}`."
         )
     elif others := all_runs(phase):
         changed = _differences(others[-1].facts()["identity"], identity)
