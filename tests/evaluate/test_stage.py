@@ -64,7 +64,7 @@ SCRIPT = """
 import sys
 from reprolm.evaluate.settings import EvalSettings
 from reprolm.evaluate.examples import Examples
-from reprolm.evaluate.prefetch import prefetch
+from reprolm.config.eval_prefetch import prefetch
 
 settings = EvalSettings(tasks=["plain", "scripted"], task_folder="tasks")
 if sys.argv[1] == "fetch":

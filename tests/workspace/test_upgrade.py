@@ -132,7 +132,7 @@ def test_a_rewritten_history_never_costs_the_users_files(old, monkeypatch, tmp_p
 
     own = old.run("git", "rev-parse", "HEAD").strip()
     releases.move_to(releases.merge_installed(None))
-    later = {"GIT_COMMITTER_DATE": "2100-01-01T00:00:00Z"}
+    later = {"GIT_COMMITTER_DATE": "2090-01-01T00:00:00Z"}
     old.run("git", "rebase", "-q", own, **later)  # As `git pull --rebase` does.
     releases.move_to(releases.merge_installed(None))
     assert (old.path / mine).exists()

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from huggingface_hub import constants
 
-    from reprolm.evaluate.prefetch import prefetch
+    from reprolm.config.eval_prefetch import prefetch
 
     try:
         published.fetch(paths.MODEL_SPEC, published.MODEL_FILES)

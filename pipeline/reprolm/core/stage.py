@@ -98,6 +98,13 @@ class Stage:
                 f"repro` takes it up.{keep * bool(code)}"
             )
 
+    def edited_since_resolve(self, keys: list[str]) -> list[str]:
+        """Those of the keys that resolve saw with another value."""
+        if "DVC_STAGE" not in os.environ:  # By hand, resolve leaves nothing in the lock.
+            return []
+        seen = params.read_yaml(paths.LOCK)["stages"]["resolve"]["params"][str(paths.PARAMS)]
+        return [key for key in keys if look_up(seen, key) != look_up(self.all_params, key)]
+
     def record(self, figures: dict[str, Any], speeds: Mapping[int, float] | None = None) -> None:
         """Write the stage's metrics file, and send its numbers to MLflow.
 

@@ -1,6 +1,7 @@
 """Releases in a workspace's git history: merging the next one, and finding the code before it."""
 
 import io
+import re
 import subprocess
 import tarfile
 import tempfile
@@ -178,7 +179,7 @@ def earlier_code(known: list[str], folder: Path) -> Iterator[Earlier]:
     releases, dirty = _of_the_project() | _trailed(), uncommitted(*git.CODE)
     merges = _git("rev-list", "--first-parent", "--merges", "HEAD").split()
     visited = git.ask("log", "-g", "--format=%H", "HEAD").split()
-    seen = {(_git("ls-tree", "HEAD", "--", *git.CODE), ())}
+    seen: set[tuple[str, tuple[str, ...]]] = {(_git("ls-tree", "HEAD", "--", *git.CODE), ())}
     for commit in dict.fromkeys([*visited, *(f"{merge}^" for merge in merges), *known]):
         if str(paths.PIPELINE) not in (trees := git.ask("ls-tree", commit, "--", *git.CODE)):
             continue
@@ -209,7 +210,7 @@ def _work_tree(commit: str) -> Iterator[Path]:
 
 
 def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".") if part.isdigit()]
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
 
 
 def _listed(names: list[str]) -> str:

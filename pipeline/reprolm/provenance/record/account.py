@@ -1,7 +1,6 @@
 """What went into the export: its sources, each stage's record, and the checksum of every file."""
 
 import io
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,10 +62,7 @@ def write(out: Path, stage: Stage) -> None:
 
 def require_resolved(stage: Stage) -> None:
     """Refuse to publish a source or a starting model that was changed after resolve had run."""
-    if "DVC_STAGE" not in os.environ:  # By hand, resolve leaves nothing in the lock.
-        return
-    resolved = params.read_yaml(paths.LOCK)["stages"]["resolve"]["params"][str(paths.PARAMS)]
-    if edited := [k for k in _RESOLVED if look_up(resolved, k) != look_up(stage.all_params, k)]:
+    if edited := stage.edited_since_resolve(_RESOLVED):
         raise UserError(
             f"{', '.join(edited)} changed after resolve ran, so the export would claim what it "
             "was not made from. Undo the edit or keep it, and run `dvc repro`."
