@@ -8,7 +8,7 @@ import pytest
 
 from reprolm.core import files, params
 from reprolm.core.errors import UserError
-from reprolm.workspace import first_release, releases, template
+from reprolm.workspace import first_release, release_files, releases
 from tests.driver import ROOT, Workspace
 from tests.workspace.edits import append, replace
 
@@ -106,9 +106,9 @@ def test_a_clone_of_the_project_keeps_its_work_over_a_pull(old, tmp_path):
     old.run("git", "reset", "-q", "--soft", "origin/main")
     old.commit()
     old.run("git", "reflog", "expire", "--expire=now", "--all")
-    for name in template.names(project.path):
+    for name in release_files.names(project.path):
         files.remove(project.path / name)
-    template.write(project.path)
+    release_files.write(project.path)
     maintainer = ("git", "-c", "user.name=M", "-c", f"user.email={author}")
     project.run(*maintainer, "-c", "core.fileMode=false", "add", "-A")
     project.run(*maintainer, "commit", "-qm", "The next release")
@@ -147,7 +147,7 @@ def test_a_later_release_changes_defaults_and_results_unless_a_training_rests_on
 ):
     upgrade(old)
     later = tmp_path / "later"
-    template.write(later)
+    release_files.write(later)
     library = later / "pipeline/reprolm"
     replace(library / "data/filter/settings.py", "min_chars: Count = 0", "min_chars: Count = 5")
     replace(
@@ -175,7 +175,7 @@ def test_a_later_release_changes_defaults_and_results_unless_a_training_rests_on
     assert params.read_yaml(old.path / "params.yaml")["eval"]["batch_tokens"] == 4096
     assert stale(old) == ["eval", "export", "report"]
 
-    replace(later / "pyproject.toml", f'"{template.version()}"', '"0.0.1"')
+    replace(later / "pyproject.toml", f'"{release_files.version()}"', '"0.0.1"')
     assert "Install the later one" in upgrade(old, installed=later, ok=False)
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from reprolm.runtime import job
-from reprolm.workspace import template, upgrading
+from reprolm.workspace import release_files, upgrading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    release = f"reprolm {template.version()}"
+    release = f"reprolm {release_files.version()}"
     if arguments.dry_run:
         plan = upgrading.plan(arguments.base)
     else:
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
             committed = upgrading.apply(plan := upgrading.plan(arguments.base))
     if plan.merged:
         print(f"{'Would merge' if arguments.dry_run else 'Merged'} {release} with your edits.")
-    elif Path.cwd().resolve() == template.ROOT:
+    elif Path.cwd().resolve() == release_files.ROOT:
         print(
             f"The installed {release} is this workspace's own code. For a later one, `git pull` "
             "in a clone of the project, or else install it with pip; then upgrade again."

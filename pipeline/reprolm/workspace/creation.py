@@ -10,7 +10,7 @@ from reprolm.config.params_file import write_params
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
 from reprolm.runtime import job
-from reprolm.workspace import template
+from reprolm.workspace import release_files
 
 _MUST_BE_COMMITTED = (
     "params.yaml",
@@ -26,7 +26,7 @@ _MUST_BE_COMMITTED = (
 def create(folder: Path) -> None:
     """A git and DVC repository with the installed release, whose first commit upgrades build on."""
     _require_room(folder)
-    template.write(folder)
+    release_files.write(folder)
     with contextlib.chdir(folder):
         files.write_text(paths.PARAMS, "version: 1\n")
         write_params(["recipe=default"])
@@ -77,7 +77,8 @@ def _commit() -> None:
     subprocess.run(["git", "add", "-A"], check=True)
     _name_a_committer()
     subprocess.run(
-        ["git", "commit", "-q", "-m", template.message(template.FIRST_SUBJECT)], check=True
+        ["git", "commit", "-q", "-m", release_files.message(release_files.FIRST_SUBJECT)],
+        check=True,
     )
 
 

@@ -15,7 +15,7 @@ from dvc.utils.serialize import modify_yaml
 
 from reprolm.core import files, git, params, paths
 from reprolm.core.errors import UserError
-from reprolm.workspace import first_release, graph_merge, template
+from reprolm.workspace import first_release, graph_merge, release_files
 
 _UNMERGED = ("diff", "-z", "--name-only", "--diff-filter=U")
 # `dvc install` adds hooks that check outputs out, and a wheel has no file modes.
@@ -67,7 +67,7 @@ def _of_the_project() -> set[str]:
 
 
 def _trailed() -> set[str]:
-    return set(_git("rev-list", f"--grep=^{template.TRAILER}: ", "HEAD").split())
+    return set(_git("rev-list", f"--grep=^{release_files.TRAILER}: ", "HEAD").split())
 
 
 def _last_release() -> str:
@@ -79,7 +79,7 @@ def _last_release() -> str:
     pure, trailed, last = _of_the_project(), _trailed(), None
     log = _git("log", "--reverse", "--topo-order", "--format=%H|%P|%at|%ct|%s", "HEAD")
     for commit, parent, written, committed, subject in (e.split("|", 4) for e in log.split("\n")):
-        ours = commit in trailed if parent else subject == template.FIRST_SUBJECT
+        ours = commit in trailed if parent else subject == release_files.FIRST_SUBJECT
         if (
             commit in pure
             or (ours and written == committed)
@@ -104,27 +104,27 @@ def merge_installed(base: str | None) -> str | None:
         "rev-parse", "--verify", "-q", "--end-of-options", f"{base}^{{commit}}"
     ):
         raise UserError(f"--base {base} is no commit.")
-    head, version = _git("rev-parse", "HEAD"), template.version()
+    head, version = _git("rev-parse", "HEAD"), release_files.version()
     with _work_tree(base or _last_release()) as tree:
-        if _numbers(template.version(tree)) > _numbers(version):
+        if _numbers(release_files.version(tree)) > _numbers(version):
             raise UserError(
-                f"the workspace has reprolm {template.version(tree)}, and {version} is installed. "
+                f"the workspace has reprolm {release_files.version(tree)}, and {version} is installed. "
                 "Install the later one."
             )
-        if _numbers(template.version(Path())) < _numbers(template.version(tree)):
+        if _numbers(release_files.version(Path())) < _numbers(release_files.version(tree)):
             raise UserError(
-                f"the workspace was upgraded to {template.version(tree)}, but its files are those "
-                f"of {template.version(Path())} again, as after `dvc exp apply` of an older "
+                f"the workspace was upgraded to {release_files.version(tree)}, but its files are those "
+                f"of {release_files.version(Path())} again, as after `dvc exp apply` of an older "
                 "experiment. Undo that with git, and give the experiment's params to `reprolm use`."
             )
         graph = params.read_yaml(tree / paths.PIPELINE)
-        for name in {*template.names(tree), *template.names()}:
+        for name in {*release_files.names(tree), *release_files.names()}:
             files.remove(tree / name)
-        template.write(tree)
+        release_files.write(tree)
         _git("-C", tree, "add", "-A")
         if not _git("-C", tree, "diff", "--cached", "--name-only"):
             return None
-        _git("-C", tree, "commit", "-q", "-m", template.message(f"Add reprolm {version}"))
+        _git("-C", tree, "commit", "-q", "-m", release_files.message(f"Add reprolm {version}"))
         release = _git("-C", tree, "rev-parse", "HEAD")
         _git("-C", tree, "checkout", "-q", "--detach", head)
         merged = _merge(tree, release, graph)
@@ -153,7 +153,7 @@ def _merge(tree: Path, release: str, base_graph: dict[str, Any]) -> str:
             f"was changed. Run `git merge {release[:12]}`, settle the conflicts, commit, and run "
             "`reprolm upgrade` again before `dvc repro`."
         )
-    _git("-C", tree, "commit", "-q", "-m", f"Upgrade to reprolm {template.version()}")
+    _git("-C", tree, "commit", "-q", "-m", f"Upgrade to reprolm {release_files.version()}")
     return _git("-C", tree, "rev-parse", "HEAD")
 
 

@@ -10,7 +10,7 @@ from reprolm.core.params import look_up
 from reprolm.core.stage import entry_of
 from reprolm.core.stage_code import Code
 from reprolm.train.loop import runs
-from reprolm.workspace import dvc_lock, first_release, keeping, migrations, releases, template
+from reprolm.workspace import dvc_lock, first_release, keeping, migrations, release_files, releases
 from reprolm.workspace.migrations import Change, Graph
 from reprolm.workspace.releases import Earlier
 
@@ -34,7 +34,7 @@ class Plan:
 
 def plan(base: str | None = None) -> Plan:
     """Work out the upgrade, and change nothing. `base` is the last release's commit, if known."""
-    is_installed = Path.cwd().resolve() == template.ROOT
+    is_installed = Path.cwd().resolve() == release_files.ROOT
     merged = None if is_installed else releases.merge_installed(base)
     locked = dvc_lock.read()
     with dvc_lock.repository() as repo:
@@ -63,7 +63,9 @@ def plan(base: str | None = None) -> Plan:
 
 def _graph(root: Path) -> Graph:
     """The stages under `root`, without those that the user has added."""
-    own, released = (params.read_yaml(r / paths.PIPELINE)["stages"] for r in (root, template.ROOT))
+    own, released = (
+        params.read_yaml(r / paths.PIPELINE)["stages"] for r in (root, release_files.ROOT)
+    )
     # Where the workspace is its own installation, the command is what tells them apart.
     return {
         name: entry
@@ -172,7 +174,7 @@ def apply(plan: Plan) -> bool:
         files.write_json(migrations.APPLIED, {"changes": len(plan.changes)})
     dvc_lock.fill_run_cache(plan.kept)
     if was_clean and (changed := releases.uncommitted(*_STATE)):
-        releases.commit(f"Keep the finished work under reprolm {template.version()}", *changed)
+        releases.commit(f"Keep the finished work under reprolm {release_files.version()}", *changed)
     return was_clean
 
 

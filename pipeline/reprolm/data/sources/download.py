@@ -8,7 +8,7 @@ from typing import Any
 from reprolm.core import files, params, paths
 from reprolm.core.errors import UserError
 from reprolm.data.sources import local
-from reprolm.data.sources.batch import Batch, convert, copy
+from reprolm.data.sources.file_batch import Batch, convert, copy
 from reprolm.data.sources.listing import SPEC_FORMAT, File, Listing
 from reprolm.data.sources.settings import SourceSettings
 from reprolm.data.sources.tally import Tally
