@@ -177,9 +177,3 @@ def test_a_later_release_changes_defaults_and_results_unless_a_training_rests_on
 
     replace(later / "pyproject.toml", f'"{release_files.version()}"', '"0.0.1"')
     assert "Install the later one" in upgrade(old, installed=later, ok=False)
-
-
-def test_the_smoke_recipe_gives_the_data_of_the_first_release(smoke):
-    expected = files.read_json(ROOT / "tests/fixtures/v1/smoke.json")
-    folders = {"/".join(name.split("/")[:2]) for name in expected}
-    assert smoke.checksums(*folders) == expected

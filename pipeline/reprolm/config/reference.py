@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from reprolm.config.compose import defaults
 from reprolm.config.pipeline import Params
 from reprolm.core import params
+from reprolm.core.phases import PHASES
 from reprolm.data.sources.settings import SourceSettings
 
 _HEADER = """# Params reference
@@ -32,9 +33,16 @@ def page() -> str:
     tables += [("`sources.NAME`", SourceSettings, source)]
     tables += [(f"`{name}`", inner, values[name]) for name, inner in groups.items()]
     lines = [_HEADER]
+    shown: dict[str, str] = {}
     for title, kind, given in tables:
-        lines += [f"## {title}\n", "| Key | Default | Takes | Meaning |", "|---|---|---|---|"]
-        lines += [*_rows(kind, given, nested=kind is not Params), ""]
+        rows = list(_rows(kind, given, nested=kind is not Params))
+        lines.append(f"## {title}\n")
+        if title.strip("`") in PHASES:  # They share most keys, which stand once.
+            if earlier := " and ".join(dict.fromkeys(shown[row] for row in rows if row in shown)):
+                same = (row.split("|")[1].strip() for row in rows if row in shown)
+                lines.append(f"As in {earlier}: {', '.join(same)}.\n")
+            rows = [row for row in rows if shown.setdefault(row, title) == title]
+        lines += ["| Key | Default | Takes | Meaning |", "|---|---|---|---|", *rows, ""]
     return "\n".join(lines)
 
 
