@@ -16,7 +16,7 @@ def surface():
             yield from action.option_strings or [action.metavar or action.dest]
             for choice in action.choices or ():
                 yield f"{action.dest}={choice}"
-                if isinstance(action.choices, dict):
+                if isinstance(action, argparse._SubParsersAction):
                     yield from (f"{choice} {word}" for word in words(action.choices[choice]))
 
     found = {}

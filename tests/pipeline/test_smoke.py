@@ -169,7 +169,7 @@ def test_a_file_makes_stale_only_the_stages_that_read_it(workspace, path, stale)
 
 
 def test_code_that_decides_no_result_makes_no_stage_stale(workspace):
-    for package in ("core", "tracking", "runtime", "config", "doctor", "cli"):
+    for package in ("core", "tracking", "runtime", "config", "doctor", "workspace", "cli"):
         modules = list(workspace.path.glob(f"pipeline/reprolm/{package}/**/*.py"))
         assert modules, package
         for path in modules:

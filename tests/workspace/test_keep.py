@@ -20,8 +20,6 @@ def why(workspace, *stage):
 
 
 def test_why_names_the_key_and_the_file_and_changes_nothing(workspace):
-    for name in ("core/errors", "tracking/mlflow_runs", "runtime/launch", "doctor/disk", "cli/ui"):
-        append(workspace, f"{name}.py")
     for name in (".network.py.swp", "network.py~", "#network.py#"):
         (workspace.path / "pipeline/reprolm/model" / name).touch()
     assert why(workspace)[0] == "Nothing is stale, so only resolve will run.\n"
