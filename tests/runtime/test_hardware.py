@@ -29,7 +29,7 @@ def test_a_missing_gpu_is_an_error_and_never_the_cpu():
 def test_compiling_works_with_torch_in_a_path_with_a_space(cwd, tmp_path):
     (cwd / "torch").symlink_to(Path(torch.__file__).parent)
     script = (
-        "import torch; from reprolm.runtime.hardware import compiled; assert ' ' in torch.__file__;"
+        "import torch; from reprolm.model.precision import compiled; assert ' ' in torch.__file__;"
         "assert compiled(lambda x: x * x + 1, 'default', False)(torch.ones(3)).sum() == 6"
     )
     changes = {"PYTHONPATH": str(ROOT / "pipeline"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "c")}
