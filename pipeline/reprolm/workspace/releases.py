@@ -106,16 +106,17 @@ def merge_installed(base: str | None) -> str | None:
         raise UserError(f"--base {base} is no commit.")
     head, version = _git("rev-parse", "HEAD"), release_files.version()
     with _work_tree(base or _last_release()) as tree:
-        if _numbers(release_files.version(tree)) > _numbers(version):
+        merged_last, on_disk = release_files.version(tree), release_files.version(Path())
+        if _numbers(merged_last) > _numbers(version):
             raise UserError(
-                f"the workspace has reprolm {release_files.version(tree)}, and {version} is installed. "
-                "Install the later one."
+                f"the workspace has reprolm {merged_last}, and {version} is installed. Install "
+                "the later one."
             )
-        if _numbers(release_files.version(Path())) < _numbers(release_files.version(tree)):
+        if _numbers(on_disk) < _numbers(merged_last):
             raise UserError(
-                f"the workspace was upgraded to {release_files.version(tree)}, but its files are those "
-                f"of {release_files.version(Path())} again, as after `dvc exp apply` of an older "
-                "experiment. Undo that with git, and give the experiment's params to `reprolm use`."
+                f"the workspace was upgraded to {merged_last}, but its files are those of "
+                f"{on_disk} again, as after `dvc exp apply` of an older experiment. Undo that "
+                "with git, and give the experiment's params to `reprolm use`."
             )
         graph = params.read_yaml(tree / paths.PIPELINE)
         for name in {*release_files.names(tree), *release_files.names()}:
