@@ -105,6 +105,17 @@ stages:
       meta:
         untracked: [executor]
 
+  starts:
+    cmd: exec sh pipeline/python.sh stages/starts.py
+    deps:
+      - data/specs/starts.json
+      - stages/starts.py
+      - pipeline/reprolm/hub
+    outs:
+      - data/starts
+    metrics:
+      - metrics/starts.json: {cache: false}
+
   filter:
     cmd: exec sh pipeline/python.sh stages/filter.py
     deps:
@@ -134,7 +145,7 @@ stages:
       - pipeline/reprolm/data/rows
       - pipeline/reprolm/data/tokenize
       - pipeline/reprolm/hub
-    params: [tokenizer.vocab_size, tokenizer.sample_bytes]
+    params: [tokenizer.vocab_size, tokenizer.sample_bytes, sft.system]
     outs:
       - models/tokenizer
       - metrics/provenance/tokenizer.json
@@ -235,13 +246,14 @@ stages:
       - pipeline/reprolm/train/phases/pretrain_settings.py
     params:
       [lr, seed, trial, model.length, model.family, model.width, model.layers, model.heads,
-       model.kv_heads, model.ffn, model.vocab_size, model.tied, model.norm_eps, model.rope_base,
-       model.experts, model.active_experts, model.expert_layers, model.balance_weight,
-       pretrain.steps, pretrain.tokens, pretrain.epochs, pretrain.drop_last, pretrain.batch, pretrain.micro_batch,
-       pretrain.optimizer, pretrain.adamw_lr_ratio, pretrain.betas, pretrain.weight_decay,
-       pretrain.clip, pretrain.schedule, pretrain.warmup, pretrain.decay_share,
-       pretrain.final_lr_ratio, pretrain.precision, pretrain.compile, pretrain.recompute,
-       pretrain.val_tokens, pretrain.document_masks, pretrain.mix, pretrain.zero_init,
+       model.kv_heads, model.ffn, model.activation, model.vocab_size, model.tied, model.norm_eps,
+       model.rope_base, model.rope_scaling, model.experts, model.active_experts,
+       model.expert_layers, model.balance_weight, pretrain.steps, pretrain.tokens, pretrain.epochs,
+       pretrain.drop_last, pretrain.batch, pretrain.micro_batch, pretrain.optimizer,
+       pretrain.adamw_lr_ratio, pretrain.betas, pretrain.weight_decay, pretrain.clip,
+       pretrain.schedule, pretrain.warmup, pretrain.decay_share, pretrain.final_lr_ratio,
+       pretrain.precision, pretrain.compile, pretrain.recompute, pretrain.val_tokens,
+       pretrain.document_masks, pretrain.mix, pretrain.z_loss, pretrain.zero_init,
        pretrain.base_width, pretrain.skip_steps, parallel.engine, parallel.ranks, parallel.zero,
        parallel.tp, parallel.pp, hardware.device, hardware.precision, hardware.deterministic]
     outs:
@@ -261,6 +273,7 @@ stages:
   sft:
     cmd: exec sh pipeline/python.sh stages/sft.py
     deps:
+      - data/specs/branch_sft.json
       - data/chat/sft
       - models/pretrain
       - models/tokenizer
@@ -271,12 +284,13 @@ stages:
       - pipeline/reprolm/train/phases/finetune.py
       - pipeline/reprolm/train/phases/finetune_settings.py
     params:
-      [seed, trial, sft.steps, sft.tokens, sft.epochs, sft.drop_last, sft.batch, sft.micro_batch, sft.optimizer,
-       sft.adamw_lr_ratio, sft.betas, sft.weight_decay, sft.clip, sft.schedule, sft.warmup,
-       sft.decay_share, sft.final_lr_ratio, sft.precision, sft.compile, sft.recompute,
-       sft.val_tokens, sft.lr, sft.lora_rank, sft.lora_alpha, sft.lora_embeddings, parallel.engine,
-       parallel.ranks, parallel.zero, parallel.tp, parallel.pp, hardware.device, hardware.precision,
-       hardware.deterministic]
+      [seed, trial, sft.steps, sft.tokens, sft.epochs, sft.drop_last, sft.batch, sft.micro_batch,
+       sft.optimizer, sft.adamw_lr_ratio, sft.betas, sft.weight_decay, sft.clip, sft.schedule,
+       sft.warmup, sft.decay_share, sft.final_lr_ratio, sft.precision, sft.compile, sft.recompute,
+       sft.val_tokens, sft.val_every, sft.keep_best, sft.mix, sft.skip_steps, sft.lr,
+       sft.lora_rank, sft.lora_alpha, sft.lora_targets, sft.lora_embeddings, parallel.engine,
+       parallel.ranks, parallel.zero, parallel.tp, parallel.pp, hardware.device,
+       hardware.precision, hardware.deterministic]
     outs:
       - models/sft
       - metrics/plots/sft.csv: {cache: false}
@@ -286,13 +300,14 @@ stages:
       - metrics/sft.json: {cache: false}
     meta:
       untracked:
-        [sft.val_every, sft.log_every, sft.checkpoint_every, sft.checkpoint_minutes, sft.keep_last,
+        [sft.log_every, sft.checkpoint_every, sft.checkpoint_minutes, sft.keep_last,
          sft.keep_every, parallel.timeout_minutes, hardware.environment, hardware.gfx,
          hardware.peak_tflops, hardware.memory_gib]
 
   align:
     cmd: exec sh pipeline/python.sh stages/align.py
     deps:
+      - data/specs/branch_align.json
       - data/chat/align
       - models/pretrain
       - models/sft
@@ -306,11 +321,12 @@ stages:
       - pipeline/reprolm/train/phases/preference.py
       - pipeline/reprolm/train/phases/preference_settings.py
     params:
-      [seed, trial, align.steps, align.tokens, align.epochs, align.drop_last, align.batch, align.micro_batch,
-       align.optimizer, align.adamw_lr_ratio, align.betas, align.weight_decay, align.clip,
-       align.schedule, align.warmup, align.decay_share, align.final_lr_ratio, align.precision,
-       align.compile, align.recompute, align.val_tokens, align.lr, align.lora_rank,
-       align.lora_alpha, align.lora_embeddings, align.beta, parallel.engine, parallel.ranks,
+      [seed, trial, align.steps, align.tokens, align.epochs, align.drop_last, align.batch,
+       align.micro_batch, align.optimizer, align.adamw_lr_ratio, align.betas, align.weight_decay,
+       align.clip, align.schedule, align.warmup, align.decay_share, align.final_lr_ratio,
+       align.precision, align.compile, align.recompute, align.val_tokens, align.val_every,
+       align.keep_best, align.mix, align.skip_steps, align.lr, align.lora_rank, align.lora_alpha,
+       align.lora_targets, align.lora_embeddings, align.beta, parallel.engine, parallel.ranks,
        parallel.zero, parallel.tp, parallel.pp, hardware.device, hardware.precision,
        hardware.deterministic]
     outs:
@@ -322,9 +338,9 @@ stages:
       - metrics/align.json: {cache: false}
     meta:
       untracked:
-        [align.val_every, align.log_every, align.checkpoint_every, align.checkpoint_minutes,
-         align.keep_last, align.keep_every, parallel.timeout_minutes, hardware.environment,
-         hardware.gfx, hardware.peak_tflops, hardware.memory_gib]
+        [align.log_every, align.checkpoint_every, align.checkpoint_minutes, align.keep_last,
+         align.keep_every, parallel.timeout_minutes, hardware.environment, hardware.gfx,
+         hardware.peak_tflops, hardware.memory_gib]
 
   eval:
     cmd: exec sh pipeline/python.sh stages/eval.py

@@ -35,10 +35,12 @@ model:
   heads: 4                      # Query heads.
   kv_heads: 4                   # Key and value heads; fewer than heads groups the queries.
   ffn: 704                      # The inner size of an MLP, or of each expert.
+  activation: silu              # What gates an MLP. GGUF and Megatron take only silu.
   vocab_size: null              # Rows of the embedding; null follows the tokenizer.
   tied: false                   # Whether the output head shares the embedding.
   norm_eps: 1.0e-05             # RMSNorm's epsilon.
   rope_base: 10000.0            # The base of RoPE's frequencies.
+  rope_scaling: null            # yarn stretches RoPE from the context of init_from or branch_from to this length.
   experts: 0                    # qwen3_moe: experts in each of expert_layers.
   active_experts: 0             # qwen3_moe: experts that each token goes to.
   expert_layers: []             # qwen3_moe: the layers that have experts, counted from 0.
@@ -65,19 +67,20 @@ pretrain:
   precision: auto               # auto is bf16 where the processor has it. Master weights are always fp32.
   compile: default              # The torch.compile mode.
   recompute: false              # Recompute each layer in the backward pass, to save memory.
+  mix: null                     # A weight for each source, as its share of the sequences; null weighs them by their size.
+  skip_steps: 0                 # With branch_from: leave out this many batches, to pass a loss spike.
   val_tokens: 32768             # Validation reads at most about this many tokens of each source.
-  val_every: 100                # Steps between validations. This and the keys below rerun nothing.
-  log_every: 10                 # Steps between points of the curves.
+  val_every: 100                # Steps between validations; below 1, a share of the run.
+  log_every: 10                 # Steps between points of the curves. This and the next four keys rerun nothing.
   checkpoint_every: 50          # Steps between checkpoints.
   checkpoint_minutes: 30.0      # A checkpoint is also due after this long; null goes by steps alone.
   keep_last: 2                  # How many of the newest checkpoints stay.
   keep_every: null              # A checkpoint is made and kept for good at each multiple of this step.
   document_masks: false         # Keep the documents of a packed sequence from seeing each other.
-  mix: null                     # A weight for each source; null weighs them by their tokens.
+  z_loss: 0.0                   # Weight of the squared log of softmax's denominator, which keeps logits small. Try 1e-4.
   zero_init: true               # From scratch: start the layers' output projections at zero.
   base_width: 256               # With muon: the width that lr was tuned at. Muon's rate falls with the root of the width.
-  skip_steps: 0                 # With branch_from: leave out this many batches, to pass a loss spike.
-  branch_from: null             # A checkpoint folder whose weights, optimizer state, step and data position to go on from.
+  branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
 
 sft:
   steps: 30                     # The length. Set exactly one of steps, tokens and epochs.
@@ -98,19 +101,25 @@ sft:
   precision: auto               # auto is bf16 where the processor has it. Master weights are always fp32.
   compile: none                 # The torch.compile mode.
   recompute: false              # Recompute each layer in the backward pass, to save memory.
+  mix: null                     # A weight for each source, as its share of the sequences; null weighs them by their size.
+  skip_steps: 0                 # With branch_from: leave out this many batches, to pass a loss spike.
   val_tokens: 1000000           # Validation reads at most about this many tokens of each source.
-  val_every: 1000               # Steps between validations. This and the keys below rerun nothing.
-  log_every: 5                  # Steps between points of the curves.
+  val_every: 0.2                # Steps between validations; below 1, a share of the run.
+  log_every: 5                  # Steps between points of the curves. This and the next four keys rerun nothing.
   checkpoint_every: 1000        # Steps between checkpoints.
   checkpoint_minutes: 30.0      # A checkpoint is also due after this long; null goes by steps alone.
   keep_last: 2                  # How many of the newest checkpoints stay.
   keep_every: null              # A checkpoint is made and kept for good at each multiple of this step.
+  keep_best: true               # Pass on the validated step with the lowest loss; false passes on the last.
   lr: 0.0002                    # The peak learning rate of this phase.
   lora_rank: null               # Train LoRA adapters of this rank, merged in the output; null trains every weight.
   lora_alpha: null              # An adapter is scaled by alpha / rank; null is twice the rank.
+  lora_targets: null            # The linear maps that get an adapter; null is all of them.
   lora_embeddings: true         # With LoRA, also train the embedding and head. A base model needs it to learn to stop.
+  system: null                  # The system prompt of chats that have none, in training and after; null is the template's.
   val_share: 0.05               # Share of the prompts held out for validation.
   max_lost_share: 0.05          # The stage fails when model.length drops or cuts more than this share of a source.
+  branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
   sources: [demo-chat]          # Chat data; an empty list skips the phase.
 
 align:
@@ -132,20 +141,25 @@ align:
   precision: auto               # auto is bf16 where the processor has it. Master weights are always fp32.
   compile: default              # The torch.compile mode.
   recompute: false              # Recompute each layer in the backward pass, to save memory.
+  mix: null                     # A weight for each source, as its share of the sequences; null weighs them by their size.
+  skip_steps: 0                 # With branch_from: leave out this many batches, to pass a loss spike.
   val_tokens: 1000000           # Validation reads at most about this many tokens of each source.
-  val_every: 1000               # Steps between validations. This and the keys below rerun nothing.
-  log_every: 10                 # Steps between points of the curves.
+  val_every: 0.2                # Steps between validations; below 1, a share of the run.
+  log_every: 10                 # Steps between points of the curves. This and the next four keys rerun nothing.
   checkpoint_every: 1000        # Steps between checkpoints.
   checkpoint_minutes: 30.0      # A checkpoint is also due after this long; null goes by steps alone.
   keep_last: 2                  # How many of the newest checkpoints stay.
   keep_every: null              # A checkpoint is made and kept for good at each multiple of this step.
+  keep_best: true               # Pass on the validated step with the lowest loss; false passes on the last.
   lr: 1.0e-06                   # The peak learning rate of this phase.
   lora_rank: null               # Train LoRA adapters of this rank, merged in the output; null trains every weight.
   lora_alpha: null              # An adapter is scaled by alpha / rank; null is twice the rank.
+  lora_targets: null            # The linear maps that get an adapter; null is all of them.
   lora_embeddings: true         # With LoRA, also train the embedding and head. A base model needs it to learn to stop.
   beta: 0.1                     # DPO's beta: the higher, the closer the model stays to its reference.
   val_share: 0.05               # Share of the prompts held out for validation.
   max_lost_share: 0.05          # The stage fails when model.length drops or cuts more than this share of a source.
+  branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
   sources: []                   # Preference data; an empty list skips the phase.
 
 eval:
@@ -171,7 +185,9 @@ eval:
   draft_tokens: 4               # Tokens that the draft proposes for each pass of the target.
 
 export:
-  formats: [hf]                 # What to write under models/export: any of hf, gguf and megatron.
+  formats: [hf]                 # What to write under models/export: any of hf, gguf, megatron and adapter.
+  precision: auto               # Of hf and megatron. auto is bf16 if the model came or trained so, and rounding spares it.
+  languages: []                 # For the card: the model's languages, as ISO 639 codes.
   gguf_types: [f16, q8_0]       # One file for each. The Modelfile names the first.
   gguf_modelfile: true          # Write Ollama's Modelfile with gguf. A chat template that Ollama cannot hold needs false.
   megatron_tp: 1                # Tensor-parallel ranks of the Megatron checkpoint, whatever the layout of training.

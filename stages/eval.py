@@ -3,8 +3,9 @@
 from typing import Any
 
 from reprolm.core import files, paths, phases
-from reprolm.core.errors import say
+from reprolm.core.errors import say, warn
 from reprolm.core.stage import Stage, run
+from reprolm.data.rows.bits_per_byte import unlearnt
 from reprolm.data.rows.chat_rows import open_chats
 from reprolm.data.rows.token_rows import open_split
 from reprolm.data.rows.vocabulary import Vocabulary
@@ -56,6 +57,8 @@ def main(stage: Stage) -> None:
             figures[name] = benchmarks.score(
                 Model.load(name, model_folder(name), device, precision)
             )
+        for sentence in unlearnt(figures):
+            warn(sentence)
         files.write_json(paths.SAMPLES, samples)
         files.write_json(DETAILS, benchmarks.details)
         stage.record(figures)

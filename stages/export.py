@@ -10,11 +10,10 @@ from reprolm.provenance.record import account
 def main(stage: Stage) -> None:
     settings = stage.settings(ExportParams).export
     account.require_resolved(stage)
+    *earlier, last = (phase.model for phase in phases.trained())
     # An export that fails its check never appears.
     with files.atomic(paths.EXPORT) as out:
-        stage.record(
-            writers.export_all(phases.last_trained().model, paths.TOKENIZER, out, settings)
-        )
+        stage.record(writers.export_all(last, paths.TOKENIZER, out, settings, *earlier[-1:]))
         account.write(out, stage)
 
 

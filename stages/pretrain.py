@@ -16,7 +16,7 @@ def main(stage: Stage) -> None:
 
     if settings.pretrain.steps == 0:
         stage.announce()
-        pretrain.adopt_weights(settings.model.length, PRETRAIN.model)
+        pretrain.adopt_weights(settings.model, PRETRAIN.model)
         outputs.record_no_steps(stage, PRETRAIN)
         return
     job, inputs = pretrain.plan(settings)

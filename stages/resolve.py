@@ -2,19 +2,21 @@
 
 from operator import attrgetter
 
-from reprolm.config import benchmarks, demo, pipeline
+from reprolm.config import benchmarks, branches, demo, pipeline
 from reprolm.config.eval_specs import pin_eval
 from reprolm.config.exportable import check_exportable, pin_generation
 from reprolm.config.frozen import require_removals_act
 from reprolm.config.ignored_keys import check_ignored_keys
 from reprolm.config.local_sources import hide_from_git
 from reprolm.config.source_specs import write_specs
+from reprolm.config.starts_spec import write_starts_spec
 from reprolm.core import params, paths
 from reprolm.core.errors import plain_errors
-from reprolm.core.phases import ROLES
+from reprolm.core.phases import PHASES, ROLES
 from reprolm.core.quiet import silence_dependencies
 from reprolm.doctor import detached_head
-from reprolm.hub.pinning import pin, pin_checkpoint
+from reprolm.hub import starts
+from reprolm.hub.pinning import pin
 from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES
 from reprolm.workspace import first_release
 
@@ -34,18 +36,28 @@ def main() -> pipeline.Params:
 
     model = settings.model
     pin(paths.MODEL_SPEC, "model.init_from", model.init_from, model.revision, MODEL_FILES)
-    owner = "model" if model.init_from and not settings.tokenizer.init_from else "tokenizer"
-    given = getattr(settings, owner)
-    key = f"{owner}.init_from"
-    pin(paths.TOKENIZER_SPEC, key, given.init_from, given.revision, TOKENIZER_FILES)
-    pin_checkpoint(paths.BRANCH_SPEC, "pretrain.branch_from", settings.pretrain.branch_from)
+    for name, phase in PHASES.items():
+        branches.pin_branch(phase, getattr(settings, name).branch_from)
+    _pin_tokenizer(settings)
     check_ignored_keys(settings)
+    branches.check_branches(settings)
     pin_generation()
     check_exportable(settings)
     pin_eval(settings.eval, settings.trial)
+    write_starts_spec()
 
     demo.mention_left_over(values)
     return settings
+
+
+def _pin_tokenizer(settings: pipeline.Params) -> None:
+    """The first that is set decides. With none, the stage trains one."""
+    choices = (
+        ("tokenizer.init_from", settings.tokenizer.init_from, settings.tokenizer.revision),
+        ("model.init_from", settings.model.init_from, settings.model.revision),
+        ("pretrain.branch_from", branches.parents_tokenizer(), None),
+    )
+    pin(paths.TOKENIZER_SPEC, *next((c for c in choices if c[1]), choices[0]), TOKENIZER_FILES)
 
 
 if __name__ == "__main__":
@@ -53,4 +65,5 @@ if __name__ == "__main__":
     silence_dependencies()
     with plain_errors():
         detached_head.mend()
+        starts.restore()
         hide_from_git(main())

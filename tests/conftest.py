@@ -56,7 +56,8 @@ def smoke(tmp_path_factory):
     original, stages = shared / "my models", shared / "stages.json"
     with FileLock(shared / "lock"):  # One worker runs it, and each takes a copy.
         if not original.exists():
-            first = Workspace.create(original, "smoke", cold=True)
+            # In fp32, so that its export is a link to its model on a CPU with bf16 too.
+            first = Workspace.create(original, "smoke", "export.precision=fp32", cold=True)
             ran = first.repro()
             first.commit()
             files.write_json(stages, ran)

@@ -60,3 +60,10 @@ def test_the_objective_is_what_fine_tuning_minimises(extended):
 
 def test_the_family_is_trained_as_its_own_class(extended):
     assert files.read_json(extended.path / "models/sft/config.json")["model_type"] == "mistral"
+
+
+def test_a_key_of_ones_own_is_one_field_and_reaches_dvc_the_recipes_and_the_run(extended):
+    assert extended.lock("pretrain")["params"]["params.yaml"]["pretrain.muon_momentum"] == 0.9
+    (run,) = extended.path.glob(".reprolm/pretrain/*/run-1/run.json")
+    assert files.read_json(run)["identity"]["muon_momentum"] == 0.9
+    assert "muon_momentum: 0.95" in (extended.path / "pipeline/conf/base.yaml").read_text()

@@ -33,10 +33,12 @@ model:
   heads: 4
   kv_heads: 4
   ffn: 704
+  activation: silu
   vocab_size: null
   tied: true
   norm_eps: 1.0e-05
   rope_base: 10000.0
+  rope_scaling: null
   experts: 0
   active_experts: 0
   expert_layers: []
@@ -63,6 +65,8 @@ pretrain:
   precision: auto
   compile: default
   recompute: false
+  mix: null
+  skip_steps: 0
   val_tokens: 1000000
   val_every: 1000
   log_every: 10
@@ -71,10 +75,9 @@ pretrain:
   keep_last: 2
   keep_every: null
   document_masks: false
-  mix: null
+  z_loss: 0.0
   zero_init: false
   base_width: null
-  skip_steps: 0
   branch_from: null
 
 sft:
@@ -96,19 +99,25 @@ sft:
   precision: auto
   compile: default
   recompute: false
+  mix: null
+  skip_steps: 0
   val_tokens: 1000000
-  val_every: 1000
+  val_every: 0.2
   log_every: 10
   checkpoint_every: 1000
   checkpoint_minutes: 30.0
   keep_last: 2
   keep_every: null
+  keep_best: true
   lr: 0.0001
   lora_rank: null
   lora_alpha: null
+  lora_targets: null
   lora_embeddings: true
+  system: null
   val_share: 0.05
   max_lost_share: 0.05
+  branch_from: null
   sources: []
 
 align:
@@ -130,20 +139,25 @@ align:
   precision: auto
   compile: default
   recompute: false
+  mix: null
+  skip_steps: 0
   val_tokens: 1000000
-  val_every: 1000
+  val_every: 0.2
   log_every: 10
   checkpoint_every: 1000
   checkpoint_minutes: 30.0
   keep_last: 2
   keep_every: null
+  keep_best: true
   lr: 1.0e-06
   lora_rank: null
   lora_alpha: null
+  lora_targets: null
   lora_embeddings: true
   beta: 0.1
   val_share: 0.05
   max_lost_share: 0.05
+  branch_from: null
   sources: []
 
 eval:
@@ -170,6 +184,8 @@ eval:
 
 export:
   formats: [hf]
+  precision: auto
+  languages: []
   gguf_types: [f16, q8_0]
   gguf_modelfile: true
   megatron_tp: 1

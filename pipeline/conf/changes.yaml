@@ -33,3 +33,13 @@ changes:
   - {key: pretrain.zero_init, old: false, new: true, why: *sooner}
   - {key: pretrain.base_width, old: null, new: 256, why: *sooner}
   - {key: pretrain.betas, old: [0.9, 0.95], new: [0.8, 0.95], why: *sooner}
+  - key: sft.keep_best
+    old: false
+    only_with: sft.sources
+    why: &best The last step was passed on, even where an earlier one validated better.
+  - {key: align.keep_best, old: false, only_with: align.sources, why: *best}
+  - key: sft.val_every
+    old: 1000
+    only_with: sft.sources
+    why: &rarely keep_best chooses among validated steps, and a short run had only its last.
+  - {key: align.val_every, old: 1000, only_with: align.sources, why: *rarely}

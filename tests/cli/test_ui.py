@@ -42,6 +42,11 @@ def test_a_port_in_use_is_refused_in_words(cwd):
 
 
 def test_a_server_is_named_without_its_password(cwd, monkeypatch, capsys):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:hunter22@127.0.0.1:5443")
-    ui.run(argparse.Namespace(port=5000))
-    assert capsys.readouterr().out.endswith(" https://127.0.0.1:5443\n")
+    with socket.socket() as closed:  # Bound and not listening, so it is ours and refuses.
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"https://me:hunter22@{address}")
+        with pytest.raises(UserError, match="cannot open MLflow's store") as error:
+            ui.run(argparse.Namespace(port=5000))
+    assert capsys.readouterr().out.endswith(f" https://{address}\n")
+    assert "hunter22" not in str(error.value)

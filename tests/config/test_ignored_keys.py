@@ -11,6 +11,7 @@ from reprolm.config.ignored_keys import check_ignored_keys
 from reprolm.config.params_file import write_params
 from reprolm.core import files, params, paths
 from reprolm.core.errors import UserError
+from reprolm.model import architecture
 from tests.driver import ROOT
 
 # From the config.json of HuggingFaceTB/SmolLM2-135M.
@@ -97,3 +98,32 @@ def test_what_the_first_releases_default_recipe_gave_is_no_choice(capsys):
     files.write_json(Path("smol/config.json"), SMOL | {"tie_word_embeddings": False})
     resolve("model.tied=true model.init_from=smol")
     assert "no effect" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "rope"),
+    [
+        ("model.rope_base=5e5", {"rope_type": "default", "rope_theta": 5e5}),
+        ("model.rope_scaling=yarn", {"rope_type": "yarn", "rope_theta": 1e5, "factor": 2.0}),
+    ],
+)
+def test_a_context_past_the_models_needs_a_larger_base_or_yarn(words, rope):
+    with pytest.raises(UserError, match="has only 8192 positions"):
+        resolve("recipe=finetune model.init_from=smol model.length=16384")
+    resolve(words)
+    shape = pipeline.check(params.read_yaml(paths.PARAMS), paths.PARAMS).model
+    config = architecture.from_folder(Path("smol"), [], shape)
+    assert (
+        config.max_position_embeddings == 16384 and config.rope_parameters.items() >= rope.items()
+    )
+    with pytest.raises(UserError, match="would be ignored"):
+        resolve("model.length=8192")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_shrinks_to_settings_that_a_laptop_runs(recipe):
+    write_params([f"recipe={recipe}", "pretrain.batch=6", "filter.remove=[a]"], shrink=True)
+    small = pipeline.check(params.read_yaml(paths.PARAMS), paths.PARAMS)
+    assert (small.model.width, small.model.init_from, small.pretrain.batch) == (64, None, 6)
+    assert small.pretrain.steps <= 160 and small.parallel.ranks <= 2 and len(small.corpus) <= 3
+    assert small.filter.remove == ["a"] and small.hardware.device == "auto"

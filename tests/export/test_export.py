@@ -25,6 +25,7 @@ from reprolm.export.settings import ExportSettings
 from reprolm.hub.pinning import pin
 from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES
 from reprolm.model import generation, network
+from reprolm.model.settings import ModelShape
 from reprolm.train.phases.pretrain import adopt_weights
 from tests.data.tokenize.corpora import publish
 from tests.driver import ROOT, environment
@@ -52,7 +53,7 @@ def test_adopted_weights_keep_a_template_only_if_they_came_with_one(smoke, cwd, 
     start = shutil.copytree(smoke.path / "models" / phase, Path("start"))
     files.write_json(start / generation.NAME, PUBLISHED)
     pin(paths.MODEL_SPEC, "model.init_from", "start", None, MODEL_FILES)
-    adopt_weights(128, paths.PRETRAIN)
+    adopt_weights(ModelShape(length=128), paths.PRETRAIN)
     assert bool(AutoTokenizer.from_pretrained(paths.PRETRAIN).chat_template) == chats
     adopted = GenerationConfig.from_pretrained(paths.PRETRAIN)
     assert (adopted.eos_token_id, adopted.temperature) == ([2] * chats + [7, 6, 0], 0.6)

@@ -7,10 +7,12 @@ import torch
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 from transformers import AutoModelForCausalLM
 
+from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS
 from reprolm.model import attention, loss, weights
 from reprolm.model.batch import Batch
+from reprolm.model.weights import write_model
 from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint
 from reprolm.train.loop.loop import make_engine
@@ -155,7 +157,10 @@ def test_merged_lora_equals_pefts_own_merge(tmp_path):
     job = make_job(lora=True, chats=True)
     saved = train(job, tmp_path / "run").checkpoint(4)
     state = stored_state(saved)
-    model, merged, start = stock_model(job), checkpoint.weights_in(saved), job.starting_weights()
+    model, start = stock_model(job), job.starting_weights()
+    write_model(files.fresh_folder(tmp_path / "run/base"), job.config, start)
+    merged = checkpoint.weights_in(saved)
+    assert all("lora_" in key for key in state), "frozen weights were saved"
     adapters = {
         key: value for key, value in state.items() if key.startswith("model.") and "lora_" in key
     }

@@ -11,11 +11,11 @@ from reprolm.core import params
 LIBRARY = "pipeline/reprolm"
 # Top to bottom. A package imports only from those after it.
 LAYERS = (
-    "cli", "workspace", "doctor", "provenance", "config", "export", "evaluate", "train", "model",
-    "data", "hub", "runtime", "tracking", "core",
+    "cli", "study", "workspace", "doctor", "provenance", "config", "export", "evaluate", "train",
+    "model", "data", "hub", "runtime", "tracking", "core",
 )  # fmt: skip
 # They decide no result, so no stage depends on them.
-UNTRACKED = {"cli", "workspace", "doctor", "config", "runtime", "tracking", "core"}
+UNTRACKED = {"cli", "study", "workspace", "doctor", "config", "runtime", "tracking", "core"}
 
 
 def stages(root):

@@ -32,6 +32,7 @@ def test_stage_declares_exactly_the_params_that_it_reads(name):
     untracked = found.params_declared({"meta": entry.get("meta", {})}, EVERY_KEY)
     assert {key.rpartition(".")[2] for key in untracked} <= HARMLESS
     tracked = found.params_declared({"params": entry.get("params", [])}, EVERY_KEY)
+    tracked -= {"sft.val_every", "align.val_every"}  # They decide which step can be the best.
     assert not {key.rpartition(".")[2] for key in tracked} & HARMLESS
 
 

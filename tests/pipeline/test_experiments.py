@@ -6,6 +6,7 @@ import json
 
 import psutil
 import pytest
+from transformers import AutoTokenizer
 
 from tests.driver import Workspace, stages_run, wait_for
 
@@ -50,13 +51,15 @@ def test_new_chat_and_preference_data_do_not_rerun_pretrain(workspace):
         *("sources.mine.path=my chats.jsonl", "sft.sources=[mine]", "sft.lora_rank=4"),
         *("sources.pairs.path=pipeline/conf/demo_pairs.jsonl", "align.sources=[pairs]"),
         *("align.lr=1e-3", "align.batch=4", "align.epochs=4", "align.val_share=0.3"),
-        *("align.compile=none", "align.log_every=1"),
+        *("align.compile=none", "align.log_every=1", "align.keep_best=false"),
+        *("sft.system='Be \"brief\" %}, 好'", "export.formats=[hf,adapter]", "align.lora_rank=2"),
     )
     ran = set(workspace.repro())
     assert ran == {
         "resolve",
         "download_sft@mine",
         "download_align@pairs",
+        "tokenizer",
         "chat",
         "pairs",
         *AFTER_PRETRAIN,
@@ -69,6 +72,21 @@ def test_new_chat_and_preference_data_do_not_rerun_pretrain(workspace):
         workspace.path / f"models/{n}/model.safetensors" for n in ("export/hf", "align")
     )
     assert exported.read_bytes() == aligned.read_bytes()
+
+    opening = '<|im_start|>system\nBe "brief" %}, 好<|im_end|>'
+    assert opening in (workspace.path / "data/chat/sft/examples.txt").read_text()
+    tokenizer = AutoTokenizer.from_pretrained(workspace.path / "models/export/adapter")
+    for role in ("user", "system"):
+        text = tokenizer.apply_chat_template([{"role": role, "content": "a"}], tokenize=False)
+        assert text.startswith(opening) == (role == "user")
+    told = [workspace.run("reprolm", "summary")]
+    told += [
+        (workspace.path / n).read_text()
+        for n in ("metrics/report.html", "models/export/hf/README.md")
+    ]
+    for text in told:
+        assert "DPO, beta 0.1, LoRA of rank 2" in text and "AdamW at 0.001" in text
+        assert f"margin {figures['val_margin']:.3g}, accuracy {figures['val_accuracy']:.1%}" in text
 
 
 def test_queued_sweep_on_an_ignored_corpus_and_applying_its_winner(smoke, tmp_path):

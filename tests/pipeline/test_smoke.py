@@ -29,7 +29,7 @@ def test_first_run_goes_through_every_stage(smoke):
         "export",
         "report",
     ]
-    downloads = ["download@sotu-early", "download_sft@demo-chat", "download_benchmarks"]
+    downloads = ["download@sotu-early", "download_sft@demo-chat", "download_benchmarks", "starts"]
     assert sorted(smoke.first_run) == sorted(["resolve", *downloads, *stages])
 
 

@@ -39,7 +39,7 @@ def test_every_stage_before_export_declares_its_record():
     for name, entry in declarations.stages(ROOT).items():
         record = f"metrics/provenance/{name}{'@${item}' * ('${item}' in entry['cmd'])}.json"
         declared = record in entry.get("outs", [])
-        assert declared == (name not in ("resolve", "export", "report")), name
+        assert declared == (name not in ("resolve", "starts", "export", "report")), name
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_provenance_has_the_checksum_of_every_output(smoke):
     listed = provenance(smoke)["artifacts"]
     flat = {f"{folder}/{name}": sha for folder in listed for name, sha in listed[folder].items()}
     found = smoke.checksums("data", "models")
-    unlisted = ("data/specs/", "/.keep", "/provenance.json")
+    unlisted = ("data/specs/", "data/starts/", "/.keep", "/provenance.json")
     assert flat == {
         path: sha for path, sha in found.items() if not any(u in path for u in unlisted)
     }
@@ -73,8 +73,9 @@ def test_provenance_has_the_checksum_of_every_output(smoke):
 def test_provenance_agrees_with_git_dvc_and_the_metrics(smoke):
     found, commit = provenance(smoke), smoke.run("git", "rev-parse", "HEAD~1").strip()
     lock = params.read_yaml(smoke.path / "dvc.lock")["stages"]
-    assert found["warnings"] == []
-    assert set(found["stages"]) == set(smoke.first_run) - {"resolve", "report"}
+    worse = [warning.partition(" is worse than a unigram")[0] for warning in found["warnings"]]
+    assert worse == ["pretrain", "sft"]
+    assert set(found["stages"]) == set(smoke.first_run) - {"resolve", "starts", "report"}
     for name, record in found["stages"].items():
         (attempt,) = record["attempts"]
         assert (attempt["commit"], attempt["code_changed"]) == (commit, False)
@@ -139,7 +140,7 @@ def test_report_shows_the_runs_own_figures(smoke):
     assert ["Bits per byte", *bits] in page.rows
     counts = [f"{filtered[key]:,}" for key in ("read", "kept", "val")]
     assert ["sotu-early", "pretraining", *counts] in [row[:5] for row in page.rows]
-    assert {row[0] for row in page.rows} >= set(smoke.first_run) - {"resolve", "report"}
+    assert {row[0] for row in page.rows} >= set(smoke.first_run) - {"resolve", "starts", "report"}
     assert f"git checkout {smoke.run('git', 'rev-parse', 'HEAD~1').strip()}" in page.text
 
     with (smoke.path / "metrics/plots/pretrain.csv").open() as file:

@@ -41,7 +41,8 @@ def test_stages_lie_under_a_parent_that_a_later_success_does_not_redeem():
         assert run.data.tags["dvc.experiment"] == "brave-lynx"
     assert curve(trained) == [(1, 3.0), (2, 2.0)]
     assert math.isnan(trained.data.metrics["grad_norm"])
-    assert parent.data.metrics == {"pretrain.loss": 2.0, "pretrain.steps": 2}
+    assert parent.data.metrics == {"pretrain.loss": 2.0}
+    assert curve(parent, "pretrain.loss") == curve(trained)
 
 
 def test_a_stage_killed_and_resumed_is_one_run_with_each_step_once():
@@ -63,7 +64,19 @@ def test_a_stage_killed_and_resumed_is_one_run_with_each_step_once():
     assert curve(run) == [(step, 1 / step) for step in range(1, 251)]
     assert run.data.params == {"parallel.ranks": "2"}
     assert run.data.tags["resumed_with.parallel.ranks"] == "1"
-    assert [parent.info.status for parent in runs("repro")] == ["KILLED", "FINISHED"]
+    [parent] = runs("repro")
+    assert parent.info.status == "FINISHED" and curve(parent, "pretrain.loss") == curve(run)
+
+
+def test_a_pipeline_run_is_named_for_how_it_differs_from_its_recipes_first():
+    first = {"recipe": "mine", "lr": 1, "seed": 0}
+    changes = [{}, {"lr": 2}, {"lr": 2, "seed": 1}, {"seed": 2}, {"recipe": "other", "lr": 5}]
+    for number, change in enumerate(changes):
+        stage = ended_run(str(number), experiment="lynx" if number == 3 else None)
+        announce(stage, params=first | change).write("end", status="FINISHED")
+    assert deliver_leftovers()
+    for name in ("mine", "lr=2", "seed=1 lr=2", "seed=2 (lynx)", "other"):
+        assert len(runs(name)) == 1, name
 
 
 def test_the_late_end_of_a_killed_stage_leaves_its_resumed_run_alone():

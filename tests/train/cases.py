@@ -112,6 +112,9 @@ def summed_losses(model, rows):
 def plain_loss(job, model, reference, rows):
     losses = summed_losses(model, rows)
     if not isinstance(job.objective, Preference):
+        if z_loss := getattr(job.objective, "z_loss", 0) * torch.is_grad_enabled():
+            totals = (model(x[None]).logits[0, y >= 0].logsumexp(-1) for x, y in segments(rows))
+            losses = losses.sum() + z_loss * torch.cat(list(totals)).square().sum()
         return losses.sum() / (rows[:, TARGETS] >= 0).sum()
     gain = summed_losses(reference, rows).detach() - losses
     return -logsigmoid(job.objective.beta * (gain[0::2] - gain[1::2])).mean()

@@ -8,10 +8,12 @@ layers: 12
 heads: 12
 kv_heads: 12
 ffn: 2048
+activation: silu
 vocab_size: 32000
 tied: false
 norm_eps: 1.0e-5
 rope_base: 10000.0
+rope_scaling: null
 experts: 0
 active_experts: 0
 expert_layers: []

@@ -8,10 +8,12 @@ layers: 18
 heads: 16
 kv_heads: 8
 ffn: 2752
+activation: silu
 vocab_size: 6144
 tied: true
 norm_eps: 1.0e-5
 rope_base: 10000.0
+rope_scaling: null
 experts: 0
 active_experts: 0
 expert_layers: []

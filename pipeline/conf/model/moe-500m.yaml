@@ -8,10 +8,12 @@ layers: 18
 heads: 12
 kv_heads: 12
 ffn: 3968
+activation: silu
 vocab_size: 50000
 tied: true
 norm_eps: 1.0e-6
 rope_base: 10000.0
+rope_scaling: null
 experts: 8
 active_experts: 2
 expert_layers: [4, 8, 12, 16]

@@ -8,10 +8,12 @@ layers: 28
 heads: 12
 kv_heads: 2
 ffn: 8960
+activation: silu
 vocab_size: 151936
 tied: true
 norm_eps: 1.0e-6
 rope_base: 1000000.0
+rope_scaling: null
 experts: 0
 active_experts: 0
 expert_layers: []

@@ -8,10 +8,12 @@ layers: 28
 heads: 28
 kv_heads: 4
 ffn: 18944
+activation: silu
 vocab_size: 152064
 tied: false
 norm_eps: 1.0e-6
 rope_base: 1000000.0
+rope_scaling: null
 experts: 0
 active_experts: 0
 expert_layers: []

@@ -8,10 +8,12 @@ layers: 2
 heads: 4
 kv_heads: 2
 ffn: 96
+activation: silu
 vocab_size: null
 tied: true
 norm_eps: 1.0e-5
 rope_base: 10000.0
+rope_scaling: null
 experts: 0
 active_experts: 0
 expert_layers: []

@@ -20,5 +20,7 @@ pretrain:
   batch: 256
   warmup: 2000.0
   precision: bf16
+export:
+  languages: [en]
 parallel:
   ranks: 8

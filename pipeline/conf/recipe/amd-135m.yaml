@@ -20,5 +20,7 @@ pretrain:
   precision: bf16
 eval:
   tasks: [amd-135m]
+export:
+  languages: [en]
 parallel:
   ranks: 32

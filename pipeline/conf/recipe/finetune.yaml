@@ -17,6 +17,13 @@ sft:
   batch: 1
   log_every: 5
   compile: none
+# DPO runs once align.sources names preference pairs. With align.lora_rank, take ten times the rate.
+align:
+  lr: 5.0e-6
+  batch: 2
+  micro_batch: 1
+  log_every: 5
+  compile: none
 eval:
   prompts: [The capital of France is]
   chat_prompts: ["What is the capital of France?", "Give me one tip for sleeping well."]

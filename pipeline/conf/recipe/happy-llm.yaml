@@ -27,5 +27,10 @@ sft:
   betas: [0.9, 0.999]
   weight_decay: 0.0
   precision: bf16
+eval:
+  prompts: [中国的首都是, 从前有一座山，]
+  chat_prompts: [你好，请介绍一下你自己。, 中国的首都是哪里？]
+export:
+  languages: [zh]
 parallel:
   ranks: 4

@@ -34,3 +34,8 @@ sft:
   sources: [belle]
   lr: 2.0e-4
   batch: 64
+eval:
+  prompts: [中国的首都是, The capital of France is, "def fibonacci(n):"]
+  chat_prompts: [中国的首都是哪里？, "What is the capital of France?"]
+export:
+  languages: [zh, en]

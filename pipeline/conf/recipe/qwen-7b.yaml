@@ -21,6 +21,8 @@ pretrain:
   recompute: true
   checkpoint_every: 500
   val_every: 500
+export:
+  languages: [en]
 parallel:
   ranks: 8
   pp: 4

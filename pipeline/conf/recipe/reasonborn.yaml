@@ -53,5 +53,7 @@ pretrain:
   warmup: 4000.0
   precision: bf16
   compile: max-autotune
+export:
+  languages: [en]
 parallel:
   ranks: 8

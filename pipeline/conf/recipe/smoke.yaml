@@ -27,6 +27,7 @@ sft:
   epochs: null
   batch: 4
   compile: none
+  val_every: 1000
   log_every: 2
 eval:
   sample_tokens: 16

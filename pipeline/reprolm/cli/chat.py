@@ -14,7 +14,7 @@ from reprolm.cli.terminal import harmless
 from reprolm.core import paths
 from reprolm.core.errors import UserError, say
 from reprolm.core.phases import PHASES
-from reprolm.hub import published
+from reprolm.hub.published import find_model
 from reprolm.model import generation
 
 if TYPE_CHECKING:
@@ -96,22 +96,6 @@ def _of_workspace() -> Path:
     if not trained:
         raise UserError(f"{root} has no model yet. Run `dvc repro` or `dvc pull`, or name one.")
     return trained[0]
-
-
-def find_model(name: str) -> Path:
-    """Return the folder of a local model, or download one from the Hub."""
-    if (folder := Path(name).expanduser()).is_dir():
-        if (folder / paths.SKIPPED).exists():
-            raise UserError(f"{name} holds no model, as that phase was skipped.")
-        if not (folder / "config.json").exists():
-            raise UserError(f"{name} has no config.json, so it is no Hugging Face model folder.")
-        return folder
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or Path(folder.parts[0]).exists():
-        raise UserError(f"{name} is no folder. Name a model's folder, or a Hub id.")
-    from huggingface_hub import snapshot_download
-
-    with published.hub_errors("MODEL", name):
-        return Path(snapshot_download(name, allow_patterns=published.WHOLE_MODEL))
 
 
 def _open(folder: Path, arguments: argparse.Namespace) -> "tuple[Writer, Chat | Completion]":

@@ -1,12 +1,20 @@
-"""`reprolm checkpoints [list | prune | export]`"""
+"""`reprolm checkpoints [list | prune | export | share]`"""
 
 import argparse
-import os
+import json
+import re
+import sys
+import textwrap
 from pathlib import Path
 
+from reprolm.config.starts_spec import SHARED, in_scratch
 from reprolm.core import files, paths, workdir
 from reprolm.core.errors import UserError
-from reprolm.train.loop.runs import Run, all_runs, short
+from reprolm.core.params import flatten
+from reprolm.core.phases import PHASES, PRETRAIN, Phase
+from reprolm.data.rows.vocabulary import optional_json
+from reprolm.runtime import job
+from reprolm.train.loop.runs import Run, all_runs, read_log, short
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export.add_argument(
         "--from", dest="checkpoint", type=path, help="default: the newest of pretrain's only run"
     )
+    share = actions.add_parser("share", help="have `dvc push` pass on a model's last checkpoints")
+    share.add_argument("phase", nargs="?", choices=PHASES, default=PRETRAIN.name)
+    share.add_argument("--stop", action="store_true", help="share them no longer")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -37,6 +48,8 @@ def run(arguments: argparse.Namespace) -> None:
         _prune([Run(folder) for folder in arguments.runs], arguments.keep, arguments.dry_run)
     elif arguments.action == "export":
         _export(arguments.checkpoint or _newest(), arguments.folder)
+    elif arguments.action == "share":
+        _share(PHASES[arguments.phase], arguments.stop)
     else:
         _list()
 
@@ -44,15 +57,51 @@ def run(arguments: argparse.Namespace) -> None:
 def _list() -> None:
     if not (found := all_runs()):
         print(f"There are no training runs in {paths.scratch()}.")
-    for each in found:
-        facts = each.facts()
-        state = "finished" if facts["finished"] else "unfinished"
-        state = "running" if workdir.in_use(each.folder.parent) and not facts["finished"] else state
-        identity = facts["identity"]
-        print(f"{short(each.folder)}: {state}, lr {identity['lr']}, {identity['steps']} steps")
-        for folder in map(each.checkpoint, each.steps()):
-            size = sum(path.stat().st_size for path in folder.iterdir())
-            print(f"  {short(folder)}  {size / 1e6:,.1f} MB")
+    for phase in PHASES.values():
+        own = [each for each in found if each.phase == phase.name]
+        for each, differences in zip(own, _differences(own), strict=True):
+            _show(each, phase, differences)
+
+
+def _differences(runs: list[Run]) -> list[list[str]]:
+    """For each run, its values of the settings in which the runs are not all alike."""
+    settings = [
+        dict(flatten(facts["identity"])) | {"code": facts["conditions"][-1].get("code")}
+        for facts in map(Run.facts, runs)
+    ]
+    keys = dict.fromkeys(key for own in settings for key in own if key not in ("lr", "steps"))
+    varied = [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+    return [[f"{key}={_brief(own[key])}" for key in varied if key in own] for own in settings]
+
+
+def _brief(value: object) -> str:
+    """As `reprolm use` takes it. A checksum's start is enough to tell it from others."""
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return text[:6] if re.fullmatch("[0-9a-f]{40,}", text) else text
+
+
+def _show(run: Run, phase: Phase, differences: list[str]) -> None:
+    facts, steps = run.facts(), run.steps()
+    state = "finished" if facts["finished"] else "unfinished"
+    state = "running" if workdir.in_use(run.folder.parent) and not facts["finished"] else state
+    words = [state, f"lr {facts['identity']['lr']}", f"{facts['identity']['steps']} steps"]
+    words += [f"experiment {facts['experiment']}"] if facts.get("experiment") else []
+    log = {int(entry["step"]): entry for entry in read_log(run.log)}
+    if validated := [step for step in log if "val_loss" in log[step]]:
+        step = run.chosen_step() if facts["finished"] else validated[-1]
+        words.append(f"val_loss {log.get(step, log[validated[-1]])['val_loss']:.4f}")
+    print(
+        f"{short(run.folder)}: {', '.join(words)}" + f"  <- {phase.model}" * run.made(phase.model)
+    )
+    if differences:
+        print(textwrap.indent(textwrap.fill(" ".join(differences), 100), "  "))
+    best = run.chosen_step() if facts["finished"] else (run.best() or {}).get("step")
+    marks = {run.before_decay(): "before the decay"} | ({best: "best"} if run.best() else {})
+    for step in steps:
+        size = sum(path.stat().st_size for path in run.checkpoint(step).iterdir())
+        notes = [f"{k} {log[step][k]:.4f}" for k in ("loss", "val_loss") if k in log.get(step, {})]
+        notes += [marks[step]] if step in marks else []
+        print("  ".join(["", str(short(run.checkpoint(step))), f"{size / 1e6:,.1f} MB", *notes]))
 
 
 def _prune(named: list[Run], keep: int, dry: bool) -> None:
@@ -83,24 +132,24 @@ def _newest() -> Path:
 
 
 def _export(source: Path, out: Path) -> None:
-    from reprolm.export import huggingface
-    from reprolm.export.settings import ExportSettings
-    from reprolm.export.stored_model import Model, open_config
-    from reprolm.model import generation
-    from reprolm.train.loop import checkpoint
-
-    model = Run(source.parent).model
-    if not source.is_dir() or not model.is_dir():
-        raise UserError(f"{source} is no checkpoint of a run. `reprolm checkpoints` lists them.")
     if out.exists():
         raise UserError(f"{out} exists already. Name a new folder.")
-    held = source.with_name(f".exporting-{os.getpid()}")
-    try:
-        checkpoint.hold(source, held)
-        weights, stated = checkpoint.weights_in(held), generation.read(model, workspace=Path())
-        with files.atomic(out) as folder:
-            stored = Model(source, open_config(model), weights, model, stated)
-            huggingface.write(stored, folder, ExportSettings())
-    finally:
-        files.remove(held)
+    from reprolm.workspace.snapshots import write_snapshot  # It imports torch.
+
+    write_snapshot(source, out)
     print(f"Wrote {short(out)} from {short(source)}.")
+
+
+def _share(phase: Phase, stop: bool) -> None:
+    shared = {name: own for name, own in optional_json(SHARED).items() if name != phase.name}
+    if not stop:
+        made = [each for each in all_runs(phase.name) if each.made(phase.model) and each.steps()]
+        if not made:
+            raise UserError(f"the run that made {phase.model} has no checkpoint here.")
+        wanted = {made[-1].steps()[-1], made[-1].before_decay(), made[-1].chosen_step()}
+        steps = [step for step in made[-1].steps() if step in wanted]
+        shared[phase.name] = [in_scratch(made[-1].checkpoint(step)) for step in steps]
+    files.write_json(SHARED, shared)
+    if code := job.run([sys.executable, "-m", "dvc", "repro", "starts"]):
+        sys.exit(code)
+    print(f"{paths.STARTS} is up to date. Commit, then `dvc push`.")

@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reprolm.cli.chat import find_model
 from reprolm.core import files, params
 from reprolm.core.errors import UserError, say
 from reprolm.export.settings import ExportSettings
+from reprolm.hub.published import find_model
 
 if TYPE_CHECKING:
     from reprolm.export.stored_model import Model

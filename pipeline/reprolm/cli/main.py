@@ -19,13 +19,16 @@ COMMANDS = {
     "why": "say what the next dvc repro will run, and why",
     "keep": "accept an edit of the code as harmless",
     "upgrade": "bring this workspace to the installed release",
+    "check": "for CI: run your settings in small, and compare with the committed figures",
     "doctor": "check this machine before it trains",
     "prove": "check and time training on one card, beside the transformers Trainer",
     "plan": "estimate a run's memory, disk, time and cost",
     "fetch": "download all that a run needs, for nodes with no internet",
     "summary": "print the last run's metrics and samples",
     "chat": "talk to a model",
-    "checkpoints": "list, prune or export training checkpoints",
+    "eval": "score checkpoints, folders and Hub models side by side",
+    "checkpoints": "list, prune, export or share training checkpoints",
+    "disk": "show where the disk has gone, and free what nothing needs",
     "convert": "convert a model to GGUF or Megatron, or back from Megatron",
     "speculate": "measure speculative decoding with a draft model",
     "trace": "find which documents hold a passage, or made up a step",
@@ -34,6 +37,8 @@ COMMANDS = {
     "ui": "open MLflow's web page on this machine",
 }
 _INSTALLED_CODE = ("init", "upgrade")
+_NEED_WHAT_WAS_PULLED = ("checkpoints", "eval", "plan", "doctor")
+_TAKE_A_LIST = ("use", "eval")
 _ANYWHERE = ("init", "prove", "chat", "convert", "speculate")
 
 
@@ -56,12 +61,17 @@ def main() -> None:
         if name == command:
             module = importlib.import_module(f"reprolm.cli.{name}")
             module.add_arguments(subparser)
-    arguments = parser.parse_args()
+    if command in _TAKE_A_LIST:  # An option may stand in the middle of it.
+        arguments = commands.choices[command].parse_intermixed_args(sys.argv[2:])
+    else:
+        arguments = parser.parse_args()
     with plain_errors():
         if command not in _ANYWHERE:
             if workspace is None:
                 raise UserError(f"{Path.cwd()} is in no workspace. `reprolm init DIR` makes one.")
             os.chdir(workspace)
+        if command in _NEED_WHAT_WAS_PULLED:
+            importlib.import_module("reprolm.hub.starts").restore()
         try:
             module.run(arguments)
             sys.stdout.flush()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reprolm.data.rows.bits_per_byte import unlearnt
 from reprolm.evaluate import caveats
 
 _HELD_OUT = {"val_bpb": "bits per byte", "val_loss": "text loss", "chat_loss": "chat loss"}
@@ -21,7 +22,7 @@ def scores(figures: dict[str, Any]) -> str:
             cells = (_cell(model.get(kind, {}).get(task, {}), key, 4) for model in models)
             rows.append([title.format(f"{task} {key}"), *cells])
     rows.append(["weights", *(model.get("weights_sha256", "-")[:12] for model in models)])
-    return _aligned([["", *figures], *(row for row in rows if set(row[1:]) != {"-"})])
+    return aligned([["", *figures], *(row for row in rows if set(row[1:]) != {"-"})])
 
 
 def notes(figures: dict[str, Any]) -> list[str]:
@@ -38,6 +39,7 @@ def notes(figures: dict[str, Any]) -> list[str]:
     if any("caveats" not in model for model in scored.values()):
         lines.append("These scores were not checked for overlap with the training data.")
     earlier = {model.get("earlier_training") for model in scored.values()}
+    lines += unlearnt(figures)
     return lines + [caveats.EARLIER_TRAINING.format(key) for key in earlier if key]
 
 
@@ -55,7 +57,7 @@ def speculation(figures: dict[str, Any]) -> str:
         if f"speculative_{key}" in figures:
             cells = (_cell(figures, f"{way}_{key}", digits) for way in ("target", "speculative"))
             rows.append([title, *cells])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _cell(figures: dict[str, Any], key: str, digits: int) -> str:
@@ -63,9 +65,10 @@ def _cell(figures: dict[str, Any], key: str, digits: int) -> str:
     return " +- ".join(f"{n:.{digits}f}" if abs(n) < 1e6 else f"{n:.2e}" for n in numbers) or "-"
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
-        title.ljust(first) + "".join(c.rjust(w + 3) for c, w in zip(cells, rest, strict=True))
+        title.ljust(first)
+        + "".join(c.rjust(w + 3) for c, w in zip(cells, rest, strict=True)).rstrip()
         for title, *cells in rows
     )

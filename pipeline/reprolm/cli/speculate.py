@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import get_args
 
 from reprolm.cli import score_tables
-from reprolm.cli.chat import find_model, within
+from reprolm.cli.chat import within
 from reprolm.evaluate import compatibility
 from reprolm.evaluate.settings import DEVICE, Precision
+from reprolm.hub.published import find_model
 
 _ROLES = {"draft": "the small model", "target": "the large model"}
 

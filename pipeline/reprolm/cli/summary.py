@@ -6,10 +6,11 @@ import textwrap
 
 from reprolm.cli import score_tables
 from reprolm.cli.terminal import harmless
-from reprolm.core import dvc_files, files, params, paths
+from reprolm.core import dvc_files, files, params, paths, phases, stage_record
 from reprolm.core.errors import UserError
 from reprolm.core.params import flatten
 from reprolm.evaluate.pinned import DETAILS
+from reprolm.provenance.record import methods, public
 
 _MOST_CHANGES = 5
 _NOT_SCORED = ("resolve", "export", "report")
@@ -18,6 +19,7 @@ Next (after `source .venv/bin/activate`, if `make` set you up):
   dvc exp run -S lr=2e-4     another learning rate; only training and what follows run again
   dvc plots show             draw the loss
   reprolm chat               talk to the model
+  reprolm eval MODEL ...     compare checkpoints and other models
   reprolm ui                 every run, in MLflow
   reprolm use sources.mine.path=FOLDER 'corpus=[mine]' && dvc repro     your own text"""
 
@@ -38,6 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(harmless(textwrap.indent("\n".join(doubts[:_MOST_CHANGES]), "  ")))
         if len(doubts) > _MOST_CHANGES:
             print("  and more, which `reprolm why` lists")
+    _print_methods()
     print(f"\n{score_tables.scores(figures)}", *score_tables.notes(figures), sep="\n")
     for model, scores in figures.items():
         if "speculative_speedup" in scores:
@@ -52,6 +55,15 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"\n{paths.EXPORT} is out of date. `dvc repro` renews it.")
     else:
         print(f"\nThe model is in {paths.EXPORT}.\n\n{_NEXT}")
+
+
+def _print_methods() -> None:
+    records = stage_record.read_all()
+    for name in phases.PHASES:
+        if (record := records.get(name)) and (steps := record["figures"]["steps"]):
+            words = methods.described(name, public.nested_settings(record), record["figures"])
+            print(f"\n{name}: {words['method']}\n  {steps:,} steps of {words['settings']}")
+            print(f"  {words['result']}")
 
 
 def _edited_settings() -> dict[str, list[str]]:

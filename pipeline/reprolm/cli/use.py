@@ -9,7 +9,7 @@ from reprolm.core import paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "reprolm use [RECIPE] [KEY=VALUE ...] [--priority N]"
+    parser.usage = "reprolm use [RECIPE] [KEY=VALUE ...] [--priority N] [--shrink]"
     parser.add_argument(
         "words",
         nargs="*",
@@ -23,11 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="train on the catalogue's sources of priority 1 to N",
     )
+    parser.add_argument(
+        "--shrink", action="store_true", help="cut the model, data and steps down to fit a laptop"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     words = with_recipe(arguments.words)
     if arguments.priority is not None:
         words += [f"corpus=[{','.join(by_priority(arguments.priority))}]", "pretrain.mix=null"]
-    write_params(words)
+    write_params(words, arguments.shrink)
     print(f"Wrote {paths.PARAMS}. Run `dvc repro`.")

@@ -71,9 +71,9 @@ def _refuse_variables(values: dict[str, Any]) -> None:
             )
 
 
-def base_layer() -> str:
-    """The text of `conf/base.yaml`, which every recipe starts from."""
-    values = defaults(exclude=USERS_OWN)
+def base_layer(given: dict[str, Any] | None = None) -> str:
+    """The text of `conf/base.yaml`, which every recipe starts from, with any `given` values."""
+    values: Any = OmegaConf.to_container(OmegaConf.merge(defaults(exclude=USERS_OWN), given or {}))
     header = (
         "# @package _global_\n"
         "# The default of every key that a recipe resets. To write this file again:\n"

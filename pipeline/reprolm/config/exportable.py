@@ -9,11 +9,11 @@ from reprolm.core.errors import UserError, warn
 from reprolm.data.rows.vocabulary import optional_json
 from reprolm.export.shape import Shape
 from reprolm.hub import published
-from reprolm.model import generation
+from reprolm.model import context, generation
 
 
 def pin_generation() -> None:
-    """Write the stop ids and sampling settings of `model.init_from` to their spec."""
+    """Pin what the export carries over from `model.init_from`, such as its stop ids."""
     start = files.read_json(paths.MODEL_SPEC)
     if start["name"] is None:
         files.remove(generation.SPEC)
@@ -21,10 +21,14 @@ def pin_generation() -> None:
     previous = optional_json(generation.SPEC)
     spec: dict[str, Any] = {"start": published.digest(start), "settings": None}
     known = previous.get("start") == spec["start"]
-    if known and previous["settings"] is not None and "commit" in start:
+    if known and "stored" in previous and "commit" in start:
         return  # A commit's files never change.
     if folder := _fetch(paths.MODEL_SPEC, ["config.json", generation.NAME]):
         spec |= {"lineage": generation.lineage(folder), "settings": generation.stated(folder)}
+        config = files.read_json(folder / "config.json")
+        dtype = config.get("dtype") or config.get("torch_dtype")
+        sizes = {"vocab_size": "vocab_size", "length": "max_position_embeddings"}
+        spec["stored"] = {"dtype": dtype} | {key: config.get(name) for key, name in sizes.items()}
     elif known:
         return
     if spec != previous:
@@ -33,10 +37,14 @@ def pin_generation() -> None:
 
 def check_exportable(settings: Params) -> None:
     """Reads the specs that resolve has pinned. `Params` itself checks a model made from scratch."""
-    formats = set(settings.export.formats) - {"hf"}
+    formats = set(settings.export.formats) - {"hf", "adapter"}
     if formats and (folder := _fetch(paths.MODEL_SPEC, ["config.json"])):
         name = f"model.init_from ({settings.model.init_from})"
-        Shape.read(folder / "config.json").check(settings.export, name)
+        config = files.read_json(folder / "config.json")
+        shape = Shape.read(folder / "config.json")
+        if rope := context.extended(config, settings.model, name):
+            shape = Shape.of(config | {"rope_parameters": rope, "rope_scaling": None}, name)
+        shape.check(settings.export, name)
     if "gguf" in formats and (folder := _fetch(paths.TOKENIZER_SPEC, published.TOKENIZER_FILES)):
         _check_gguf_tokenizer(settings, folder)
 

@@ -16,6 +16,7 @@ from reprolm.config.pipeline import Params
 from reprolm.core import files, params, paths, phases
 from reprolm.core.errors import UserError, warn
 from reprolm.hub import published
+from reprolm.model import context
 from reprolm.model.families import check_trainable, shape_keys
 
 
@@ -49,7 +50,10 @@ def _shape(settings: Params) -> Iterator[tuple[str, str]]:
         return
     config, place = files.read_json(folder / "config.json"), f"model.init_from ({model.init_from})"
     check_trainable(config, place)
-    for name, theirs in shape_keys(config).items():
+    shape = shape_keys(config)
+    if rope := context.extended(config, model, place):
+        shape |= {"rope_base": rope["rope_theta"], "rope_scaling": model.rope_scaling}
+    for name, theirs in shape.items():
         if getattr(model, name) != theirs:
             yield f"model.{name}", f"{place} has {_typed(theirs)}"
 
@@ -63,9 +67,13 @@ def _misleading(settings: Params) -> Iterator[tuple[str, str]]:
         if tuned and all(phase.lr != settings.lr for phase in tuned.values()):
             rates = " and ".join(f"{name}.lr" for name in tuned)
             yield "lr", f"there is no pretraining for it to act on. Fine-tuning has {rates}"
+    for name in (phase.name for phase in phases.FINE_TUNING if phase.name not in tuned):
+        yield f"{name}.branch_from", f"{name}.sources is empty"
+    if not tuned:
+        yield "sft.system", "no phase trains on chats"
     for name, phase in tuned.items():
         if not phase.lora_rank:
-            for key in ("lora_alpha", "lora_embeddings"):
+            for key in ("lora_alpha", "lora_targets", "lora_embeddings"):
                 yield f"{name}.{key}", f"without {name}.lora_rank every weight is trained"
     for name in ("model", "tokenizer"):
         if getattr(settings, name).init_from is None:

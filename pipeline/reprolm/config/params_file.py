@@ -2,21 +2,32 @@
 
 from typing import Any
 
-from reprolm.config import demo, held_defaults, pipeline
+from reprolm.config import branches, demo, held_defaults, pipeline
 from reprolm.config.compose import defaults
 from reprolm.config.local_sources import hide_from_git
+from reprolm.config.new_keys import declare_new_keys
 from reprolm.config.render import render
-from reprolm.core import files, params, paths
+from reprolm.config.shrinking import shrunk
+from reprolm.core import files, params, paths, phases
 from reprolm.core.errors import warn
+from reprolm.runtime.settings import ParallelSettings
 
-_NO_SHAPE = ("length", "init_from", "revision")
+_NO_SHAPE = ("length", "rope_scaling", "init_from", "revision")
 
 
-def write_params(words: list[str]) -> None:
+def write_params(words: list[str], shrink: bool = False) -> None:
+    declare_new_keys()
     values = demo.composed_without_demo(words)
+    named = [word.lstrip("+").partition("=")[0] for word in words]
+    if shrink:
+        # The layout is checked by itself, as it is about to change.
+        params.validate(ParallelSettings, values["parallel"], "parallel")
+        pipeline.check(
+            values | {"parallel": defaults()["parallel"]}, f"{paths.PARAMS} is unchanged"
+        )
+        values = shrunk(values, keep=named)
     hide_from_git(pipeline.check(values, f"{paths.PARAMS} is unchanged"))
     before = params.read_yaml(paths.PARAMS)
-    named = [word.lstrip("+").partition("=")[0] for word in words]
     _mention_ignored_shape(before, values, named)
     held_defaults.release(before, values, named, defaults())
     for key in ("remove", "protected", "mask"):
@@ -28,6 +39,9 @@ def write_params(words: list[str]) -> None:
                 f"filter.{key} no longer lists {', '.join(map(str, lost))}, so training may see it."
             )
     files.write_text(paths.PARAMS, render(pipeline.Params, values))
+    for phase in phases.PHASES.values():
+        if f"{phase.name}.branch_from" in named:
+            branches.forget_last(phase)
 
 
 def _mention_ignored_shape(

@@ -10,27 +10,31 @@ from reprolm.core.params import Name, Positive, Settings
 from reprolm.data.chat.settings import ChatSplit
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.data.sources.settings import SourceSettings
-from reprolm.data.tokenize.settings import TokenizerSettings
+from reprolm.data.tokenize.settings import SystemPrompt, TokenizerSettings
 from reprolm.evaluate.settings import EvalSettings
 from reprolm.export.settings import ExportSettings
 from reprolm.model.families import FAMILIES
 from reprolm.model.settings import ModelSettings
 from reprolm.runtime.settings import ExecutorSettings, HardwareSettings, ParallelSettings
-from reprolm.train.loop.settings import Rate, Seed, check_layout
+from reprolm.train.loop.settings import BranchFrom, Rate, Seed, check_layout
 from reprolm.train.phases.finetune_settings import FineTuning
 from reprolm.train.phases.preference_settings import Alignment
-from reprolm.train.phases.pretrain_settings import PretrainSettings
+from reprolm.train.phases.pretrain_settings import Pretraining
 
 TRIAL_DOCUMENTS = 200
 _MODELS = (".init_from", "eval.baselines", "eval.target")
 
 
-class SftSettings(ChatSplit, FineTuning):
+class PretrainSettings(BranchFrom, Pretraining):
+    pass
+
+
+class SftSettings(BranchFrom, ChatSplit, SystemPrompt, FineTuning):
     sources: list[Name] = []
     """Chat data; an empty list skips the phase."""
 
 
-class AlignSettings(ChatSplit, Alignment):
+class AlignSettings(BranchFrom, ChatSplit, Alignment):
     sources: list[Name] = []
     """Preference data; an empty list skips the phase."""
 
@@ -93,8 +97,9 @@ class Params(Settings):
                 raise ValueError(
                     f"{name}.lora_rank needs parallel.tp=1 and {name}.optimizer=adamw."
                 )
-        if self.pretrain.skip_steps and not self.pretrain.branch_from:
-            raise ValueError("pretrain.skip_steps needs pretrain.branch_from.")
+        for name in phases.PHASES:
+            if getattr(self, name).skip_steps and not getattr(self, name).branch_from:
+                raise ValueError(f"{name}.skip_steps needs {name}.branch_from.")
         if self.model.init_from is None:
             model = self.model
             self.parallel.check_shape(model.layers, model.kv_heads, model.ffn, model.experts)
@@ -110,14 +115,9 @@ class Params(Settings):
             raise ValueError(f"{min(both)} is in both corpus and pretokenized.")
         if self.pretokenized and not published:
             raise ValueError("pretokenized needs tokenizer.init_from: the one that made its ids.")
-        if (mix := self.pretrain.mix) is not None:
-            if set(mix) != set(names):
-                raise ValueError(
-                    f"pretrain.mix weighs {', '.join(mix) or 'nothing'}, but the sources are "
-                    f"{', '.join(names)}. Give each a weight, or set pretrain.mix=null."
-                )
-            if not any(mix.values()):
-                raise ValueError("pretrain.mix needs a weight above 0.")
+        _check_mix("pretrain", self.pretrain.mix, names)
+        for name in (each.name for each in phases.FINE_TUNING):
+            _check_mix(name, getattr(self, name).mix, getattr(self, name).sources)
         if (needed := FAMILIES[self.model.family].tokenizer) and not published:
             raise ValueError(
                 f"model.family={self.model.family} needs its own tokenizer, as transformers "
@@ -134,7 +134,17 @@ class Params(Settings):
     @model_validator(mode="after")
     def _can_be_exported(self) -> Self:
         """With init_from, the shape is the checkpoint's, and resolve checks that."""
-        if (model := self.model).init_from is None:
+        model, formats = self.model, self.export.formats
+        tuned = [own for p in phases.FINE_TUNING if (own := getattr(self, p.name)).sources]
+        if "adapter" in formats and not (tuned and tuned[-1].lora_rank):
+            raise ValueError(
+                "export.formats lists adapter, which needs the last phase's lora_rank."
+            )
+        if model.rope_scaling and "megatron" in formats:
+            raise ValueError("model.rope_scaling has no form in Megatron. Leave megatron out.")
+        if model.init_from is None:
+            if model.activation != "silu" and (others := {"gguf", "megatron"} & set(formats)):
+                raise ValueError(f"{min(others)} needs model.activation=silu. Leave it out.")
             qkv = (model.heads + 2 * model.kv_heads) * model.width // model.heads
             self.export.check_shape(
                 model.family,
@@ -147,6 +157,16 @@ class Params(Settings):
                 lone_expert=model.active_experts == 1,
             )
         return self
+
+
+def _check_mix(phase: str, mix: dict[str, float] | None, names: list[str]) -> None:
+    if mix is not None and set(mix) != set(names):
+        raise ValueError(
+            f"{phase}.mix weighs {', '.join(mix) or 'nothing'}, but the sources are "
+            f"{', '.join(names) or 'none'}. Give each a weight, or set {phase}.mix=null."
+        )
+    if mix is not None and not any(mix.values()):
+        raise ValueError(f"{phase}.mix needs a weight above 0.")
 
 
 def check(values: dict[str, object], place: object) -> Params:

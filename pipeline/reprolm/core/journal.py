@@ -26,6 +26,8 @@ from reprolm.core.errors import warn
 DELIVERY_SECONDS = 10.0
 UPLOADER_LOG = "uploader.log"
 SWANLAB, SWANLAB_MODES = "REPROLM_SWANLAB", ("online", "offline")
+UNTRACKED = "REPROLM_UNTRACKED"
+"""Set for the scratch runs of `reprolm check`, whose journals nothing uploads."""
 Event = dict[str, Any]
 
 
@@ -124,6 +126,8 @@ class Journal:
         return journal
 
     def _start_uploader(self) -> None:
+        if UNTRACKED in os.environ:
+            return
         with self.path.open("r+b") as file:
             if not locks.lock_open_file(file, wait=False):  # A running uploader holds it.
                 return
@@ -150,6 +154,8 @@ class Journal:
 
     def await_delivery(self) -> None:
         """Wait briefly for the uploader, which a batch job or container kills when it ends."""
+        if UNTRACKED in os.environ:
+            return
         deadline = time.monotonic() + DELIVERY_SECONDS
         while time.monotonic() < deadline:
             with suppress(FileNotFoundError):

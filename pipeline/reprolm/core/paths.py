@@ -1,6 +1,7 @@
 """Where everything lives. Stage outputs are relative to the folder that a stage runs in."""
 
 import os
+import re
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -14,6 +15,7 @@ CLEAN = Path("data/clean")
 DROPPED = Path("data/dropped")
 TOKENS = Path("data/tokens")
 CHAT = Path("data/chat")
+STARTS = Path("data/starts")
 
 MODELS = Path("models")
 TOKENIZER = MODELS / "tokenizer"
@@ -26,10 +28,9 @@ PLOTS = METRICS / "plots"
 SAMPLES = METRICS / "samples.json"
 REPORT = METRICS / "report.html"
 
-# What resolve learnt of `model.init_from`, `tokenizer.init_from` and `pretrain.branch_from`.
+# What resolve learnt of `model.init_from` and `tokenizer.init_from`.
 MODEL_SPEC = SPECS / "model.json"
 TOKENIZER_SPEC = SPECS / "tokenizer.json"
-BRANCH_SPEC = SPECS / "branch.json"
 UPGRADED = SPECS / "upgraded.json"
 
 # The only file in the output folder of a phase that did not run.
@@ -37,6 +38,8 @@ SKIPPED = "skipped.json"
 CHECKPOINT_FACTS = "checkpoint.json"
 # In a trained model's folder: a few tokens, and the loss that the trainer gave them.
 PROBE = "probe.json"
+# There too: each training that its weights have had, and the last one's adapters, unmerged.
+LINEAGE, LORA = "lineage.json", "lora.safetensors"
 
 
 def source_spec(role: str, name: str) -> Path:
@@ -65,3 +68,9 @@ def scratch() -> Path:
 def local(path: str) -> Path:
     """A path from the settings. Untracked files are missing from an experiment's snapshot."""
     return root() / Path(path).expanduser()
+
+
+def stored(name: str) -> Path:
+    """As `local`, for a model or checkpoint. A run may have come from another scratch folder."""
+    in_run = re.search(r"\w+/[0-9a-f]{16}/run-\d+/.+", name)
+    return scratch() / in_run[0] if in_run and not local(name).exists() else local(name)

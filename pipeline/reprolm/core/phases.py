@@ -47,6 +47,11 @@ class Phase:
     def model(self) -> Path:
         return paths.MODELS / self.name
 
+    @property
+    def branch_spec(self) -> Path:
+        """What resolve learnt of its `branch_from`."""
+        return paths.SPECS / (f"branch_{self.name}.json" if self.chat else "branch.json")
+
 
 def _fine_tuning(name: str, prepared_by: str, label: str, pairs: bool = False) -> Phase:
     role = Role(name, f"{name}.sources", f"download_{name}", prepared_by, label)

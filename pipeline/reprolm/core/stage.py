@@ -161,8 +161,8 @@ class Stage:
 def run(main: Callable[[Stage], None], resumable: bool = False, recorded: bool = True) -> None:
     """Run a stage script's `main` as one tracked run. A resumable one announces itself.
 
-    `recorded` is false for export and report: export depends on the folder of the records, so a
-    record of theirs would make it stale.
+    `recorded` is false for a stage that nothing in the export comes from. The export depends on
+    the folder of the records, so another record there would make it stale.
     """
     silence_dependencies()
     tune_garbage_collector()

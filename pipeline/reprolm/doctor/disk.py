@@ -37,7 +37,7 @@ def examine(disks: list[Disk], unknown: Sequence[str] = ()) -> Finding:
         return f"{disk.folder} has {gigabytes(disk.free)} free, for about {gigabytes(needed)}."
 
     remedy = (
-        "Free some space (`reprolm checkpoints prune`), keep fewer checkpoints (keep_last, "
+        "Free some space (`reprolm disk --free`), keep fewer checkpoints (keep_last, "
         "keep_every), or point REPROLM_SCRATCH at a larger disk."
     )
     for disk in disks:

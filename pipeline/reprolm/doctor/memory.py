@@ -209,15 +209,16 @@ def stored(job: Job) -> tuple[float, float]:
     layers = [_layer(job, index, False, 1) for index in range(config.num_hidden_layers)]
     tables = config.vocab_size * config.hidden_size * (2 - config.tie_word_embeddings)
     model = 4 * (sum(each.weights for each in layers) + tables)
-    state = _moments(job) * sum(each.trained for each in layers)
-    return model + state + 8 * tables * (not job.lora or job.lora.embeddings), model
+    in_layers = (4 + _moments(job)) * sum(each.trained for each in layers)
+    return in_layers + 12 * tables * (not job.lora or job.lora.embeddings), model
 
 
 def checkpoints(job: Job) -> tuple[int, int]:
     """How many are on disk while one is written, and how many with those kept for good."""
     phase = job.phase
     rolling = min(phase.keep_last + 1, -(-job.steps // phase.checkpoint_every))
-    return rolling, rolling + (job.steps // phase.keep_every if phase.keep_every else 0)
+    kept = job.steps // phase.keep_every if phase.keep_every else 0
+    return rolling, rolling + kept + (phase.schedule == "wsd") + job.keep_best
 
 
 def largest_micro_batch(job: Job, room: Budget, most: int | None = None) -> int | None:

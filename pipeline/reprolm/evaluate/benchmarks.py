@@ -32,6 +32,8 @@ class Benchmarks:
         self._problems = self._examples.problems[: settings.limit]
         self.details = self._examples.describe()
         """What the scores were taken on, and the scores of the tasks inside groups."""
+        self.outputs: dict[str, dict[str, list[dict[str, Any]]]] | None = None
+        """Set it to {} to collect each model's examples, by the name of their score."""
         self._overlapping: dict[str, set[int]] = {}
         for task, by_phase in (seen.quoting(self._examples.texts(), work) if seen else {}).items():
             self._overlapping[task] = numbers = set().union(*by_phase.values())
@@ -50,6 +52,9 @@ class Benchmarks:
             found["tasks"] |= result["scores"]
             inner |= result["inner"]
             for task, members in result["members"].items():
+                if self.outputs is not None:
+                    examples = [each for member in members for each in result["examples"][member]]
+                    self.outputs.setdefault(model.name, {})[task] = examples
                 cut = sum(result["cut"].get(member, 0) for member in members)
                 own = caveats.of_task([self.details["tasks"][member] for member in members], cut)
                 if own:
@@ -88,7 +93,9 @@ class Benchmarks:
 
         loaded, settings = self._examples.tasks[name], self._settings
         sizes = (settings.limit, settings.batch_tokens)
-        return harness.score(model, name, loaded, *sizes, self._overlapping)
+        return harness.score(
+            model, name, loaded, *sizes, self._overlapping, self.outputs is not None
+        )
 
     def _code(self, model: Model) -> Result:
         settings, problems = self._settings, self._problems
@@ -102,6 +109,14 @@ class Benchmarks:
         )
         name = model.name.replace("/", "--")
         files.write_text(paths.state() / HUMANEVAL / f"{name}.jsonl", "".join(lines))
+        examples = [
+            {
+                "example": number,
+                "output": own,
+                "scores": {"pass@1": humaneval.figures([each])["pass@1"]},
+            }
+            for number, (each, own) in enumerate(zip(verdicts, texts, strict=True))
+        ]
         seen = self._overlapping.get(HUMANEVAL, ())
         clean = [each for number, each in enumerate(verdicts) if number not in seen]
         return Result(
@@ -110,6 +125,7 @@ class Benchmarks:
             clean={HUMANEVAL: humaneval.figures(clean) if clean else {}},
             members={HUMANEVAL: [HUMANEVAL]},
             cut={HUMANEVAL: sum(prompt.cut for prompt in asked)},
+            examples={HUMANEVAL: examples},
         )
 
 

@@ -19,6 +19,8 @@ class Result(TypedDict):
     """The tasks whose examples make up each of `scores`."""
     cut: dict[str, int]
     """How many examples of each of those did not fit the model's context."""
+    examples: dict[str, list[dict[str, Any]]]
+    """If asked for: each example of those tasks, with the model's `output` and its `scores`."""
 
 
 def of_task(members: list[dict[str, Any]], cut: int) -> dict[str, Any]:

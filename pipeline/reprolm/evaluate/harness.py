@@ -34,6 +34,7 @@ def score(
     limit: int | None,
     batch_tokens: int,
     overlapping: dict[str, set[int]],
+    examples: bool = False,
 ) -> Result:
     """Score `name`'s tasks and groups. `overlapping` has the numbers of examples, by task."""
     tasks.seed_as_lm_eval()
@@ -44,7 +45,8 @@ def score(
     seen = any(overlapping.get(task) for task in loaded["tasks"])
     with redirect_stdout(io.StringIO()):
         scorer = Scorer(model, f"{model.name} on {name}", batch_tokens)
-        results = evaluate(scorer, loaded, limit, bootstrap_iters=_RESAMPLES, log_samples=seen)
+        options = {"bootstrap_iters": _RESAMPLES, "log_samples": seen or examples}
+        results = evaluate(scorer, loaded, limit, **options)
         clean = _without(overlapping, results["samples"], loaded) if seen else {}
     found = {task: _numbers(task, row) for task, row in results["results"].items()}
     groups = {key: group for key, group in loaded["groups"].items() if found.get(group.name)}
@@ -61,7 +63,21 @@ def score(
         clean={task: _numbers(task, clean.get(task, {})) for task in outer},
         members={task: members.get(task, [task]) for task in outer},
         cut=Counter(task for task, _ in scorer.cut),
+        examples={t: list(map(_example, own)) for t, own in results["samples"].items()}
+        if examples
+        else {},
     )
+
+
+def _example(sample: dict[str, Any]) -> dict[str, Any]:
+    scores = {f"{metric},{sample['filter']}": sample[metric] for metric in sample["metrics"]}
+    return {
+        "example": sample["doc_id"],
+        "prompt": sample["arguments"][0][0],
+        "target": str(sample["target"]),
+        "output": sample["filtered_resps"],
+        "scores": _numbers("an example", scores),
+    }
 
 
 def _without(

@@ -43,7 +43,7 @@ def _batches(dataset: Dataset, tokens: int, size: int) -> Iterator[np.ndarray]:
         yield np.stack([dataset.row(index) for index in chosen[start : start + size]])
 
 
-def _nats(model: Any, rows: torch.Tensor) -> float:
+def summed_nats(model: Any, rows: torch.Tensor) -> float:
     # With no mask and no cache, transformers keeps apart what restarts its positions.
     out = model.model(rows[:, INPUTS], position_ids=rows[:, POSITIONS], use_cache=False)
     # One long row's logits can outweigh the model.
@@ -65,7 +65,7 @@ def held_out(
         for dataset in val.values():
             size = max(1, _LOGITS // (dataset.length * model.config.vocab_size))
             for batch in _batches(dataset, tokens, size):
-                nats = _nats(model, torch.from_numpy(batch).to(model.device))
+                nats = summed_nats(model, torch.from_numpy(batch).to(model.device))
                 if not math.isfinite(nats):
                     raise UserError(f"{label}: the loss is {nats}. Try eval.precision=fp32.")
                 score.add(nats, batch[:, TARGETS])
@@ -73,16 +73,21 @@ def held_out(
     return score.figures()
 
 
-def unigram(
-    train: Mapping[str, TokenRows], val: Mapping[str, Dataset], tokens: int, token_bytes: np.ndarray
-) -> dict[str, float]:
-    """Score the same tokens by their frequency in the training data, with add-one smoothing."""
-    counts, total = np.ones(len(token_bytes)), sum(source.tokens for source in train.values())
+def unigram_nats(train: Mapping[str, TokenRows], vocabulary: int) -> np.ndarray:
+    """Each token's loss by its frequency in the training data, with add-one smoothing."""
+    counts, total = np.ones(vocabulary), sum(source.tokens for source in train.values())
     stride = 2**16 * max(1, total // UNIGRAM_TOKENS)
     for source in train.values():
         for start in range(0, source.tokens, stride):
             counts += np.bincount(source.span(start, start + 2**16), minlength=len(counts))
-    nats, score = -np.log(counts / counts.sum()), _Score(token_bytes)
+    return -np.log(counts / counts.sum())
+
+
+def unigram(
+    train: Mapping[str, TokenRows], val: Mapping[str, Dataset], tokens: int, token_bytes: np.ndarray
+) -> dict[str, float]:
+    """Score the same tokens as `held_out` does, with no context."""
+    nats, score = unigram_nats(train, len(token_bytes)), _Score(token_bytes)
     for dataset in val.values():
         for batch in _batches(dataset, tokens, 256):
             targets = batch[:, TARGETS]

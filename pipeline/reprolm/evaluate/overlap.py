@@ -59,7 +59,7 @@ class TrainingText:
 
 def earlier_training() -> str | None:
     """The setting by which pretraining went on from weights whose data is not known here."""
-    specs = map(files.read_json, (paths.MODEL_SPEC, paths.BRANCH_SPEC))
+    specs = map(files.read_json, (paths.MODEL_SPEC, phases.PRETRAIN.branch_spec))
     return next((spec["key"] for spec in specs if spec["name"]), None)
 
 

@@ -31,6 +31,8 @@ def against_trainer(source: Model, logits: Callable[[list[int]], Tensor]) -> dic
     """Check that `logits` reproduces the trainer's probe loss, if the model has one."""
     if not (path := source.place / paths.PROBE).exists():
         return {}
+    if source.original:
+        return _against_original(source, source.original, logits)
     probe = files.read_json(path)
     ids, tolerance = probe["ids"], _TOLERANCE[probe["exact"]]
     losses = _losses(logits, ids)
@@ -47,6 +49,22 @@ def against_trainer(source: Model, logits: Callable[[list[int]], Tensor]) -> dic
             f"{loss:.5f}, and the trainer's was {probe['loss']:.5f}."
         )
     return {"probe_difference": abs(loss - probe["loss"])}
+
+
+def _against_original(
+    rounded: Model, original: Model, logits: Callable[[list[int]], Tensor]
+) -> dict[str, float]:
+    """Two strict checks, before the rounding and after it, in place of one that allows for it."""
+    ids = probe_ids(original)
+    loss, expected, exact = (
+        _losses(each, ids).mean().item() for each in (logits, rounded.logits, original.logits)
+    )
+    if not math.isclose(loss, expected, rel_tol=_TOLERANCE[True] / 10, abs_tol=_TOLERANCE[True]):
+        raise UserError(
+            f"the export of {original.place} is not the trained model: its loss on the probe is "
+            f"{loss:.5f}, and that of the rounded weights is {expected:.5f}."
+        )
+    return against_trainer(original, original.logits) | {"rounding_difference": abs(loss - exact)}
 
 
 def _losses(logits: Callable[[list[int]], Tensor], ids: list[int]) -> Tensor:

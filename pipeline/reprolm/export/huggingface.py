@@ -19,9 +19,11 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 def link(model: Model, out: Path, settings: ExportSettings) -> dict[str, float]:
-    """Export a phase's model by linking its files, and check it by loading it with transformers."""
+    """Export a phase's model by links if it can be, and check it by loading it as users do."""
     write_settings(model, out)
-    for path in sorted(model.place.glob("model*.safetensors*")):
+    if model.original:
+        write_model(out, model.config, model.weights)
+    for path in () if model.original else sorted(model.place.glob("model*.safetensors*")):
         files.link_or_copy(path, out / path.name)
     reloaded = transformers_loading.load_model(out, torch.device("cpu"))
     with torch.inference_mode():

@@ -8,11 +8,16 @@ from reprolm.core.params import Positive, Settings
 from reprolm.model.families import FAMILIES
 
 _LLAMA_CPP_MOST = 512  # Its arrays of layers and of experts have a fixed size.
+_Format = Literal["hf", "gguf", "megatron", "adapter"]
 
 
 class ExportSettings(Settings):
-    formats: Annotated[list[Literal["hf", "gguf", "megatron"]], Field(min_length=1)] = ["hf"]
-    """What to write under models/export: any of hf, gguf and megatron."""
+    formats: Annotated[list[_Format], Field(min_length=1)] = ["hf"]
+    """What to write under models/export: any of hf, gguf, megatron and adapter."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of hf and megatron. auto is bf16 if the model came or trained so, and rounding spares it."""
+    languages: list[Annotated[str, Field(pattern=r"^[a-z]{2,3}$")]] = []
+    """For the card: the model's languages, as ISO 639 codes."""
     gguf_types: Annotated[list[Literal["f16", "q8_0"]], Field(min_length=1)] = ["f16", "q8_0"]
     """One file for each. The Modelfile names the first."""
     gguf_modelfile: bool = True

@@ -29,6 +29,8 @@ class Model:
     """Reads a weight by transformers' name. A layer's experts are stacked in two tensors."""
     tokenizer_folder: Path
     stated_generation: Generation
+    original: "Model | None" = None
+    """The model as it is stored, if `weights` gives another number format."""
 
     @cached_property
     def shape(self) -> Shape:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError, say
-from reprolm.export import gguf_file, huggingface, megatron
+from reprolm.export import adapter, gguf_file, huggingface, megatron, rounding
 from reprolm.export.settings import ExportSettings
 from reprolm.export.stored_model import Model, open_folder
 from reprolm.model import generation
@@ -21,9 +21,12 @@ WRITERS: dict[str, Writer] = {
 
 
 def export_all(
-    model: Path, tokenizer: Path, out: Path, settings: ExportSettings
+    model: Path, tokenizer: Path, out: Path, settings: ExportSettings, before: Path | None = None
 ) -> dict[str, dict[str, float]]:
-    """Write and check each format in its own folder under `out`, and return its figures."""
+    """Write and check each format in its own folder under `out`, and return its figures.
+
+    `before` is the model that this one was fine-tuned from.
+    """
     if files.sha256(model / "tokenizer.json") != files.sha256(tokenizer / "tokenizer.json"):
         raise UserError(f"{model} was trained with another tokenizer. Run `dvc repro`.")
     # The phase's copy of the tokenizer has the chat template only if the model has learnt it.
@@ -33,10 +36,17 @@ def export_all(
         check_against_stock(source.config, source.shape.length, masked=False)
     if generation.SPEC.exists():
         source = replace(source, stated_generation=_published_generation())
-    writers = WRITERS | {"hf": huggingface.link}
-    for name in dict.fromkeys(settings.formats):
+    writers = WRITERS | {"hf": huggingface.link, "adapter": adapter.write}
+    # GGUF has number formats of its own, and an adapter is small.
+    sources = dict.fromkeys(settings.formats, source)
+    if rounded := sources.keys() & {"hf", "megatron"}:
+        earlier = open_folder(before) if before else None
+        sources |= dict.fromkeys(
+            rounded, rounding.in_precision(source, settings.precision, earlier)
+        )
+    for name, own in sources.items():
         say(f"export: {model} as {name}")
-        figures[name] = writers[name](source, out / name, settings)
+        figures[name] = writers[name](own, out / name, settings)
     return figures
 
 

@@ -25,13 +25,13 @@ def pinned(
     spec: dict[str, Any] = {"key": key, "name": name}
     if name is None:
         pass
-    elif (folder := paths.local(name)).is_dir():
+    elif (folder := paths.stored(name)).is_dir():
         spec["files"] = _folder_checksums(key, folder, patterns)
     elif previous.get("name") == name and previous.get("revision") == revision:
         if "files" in previous:
             warn(f"{key}: the folder {folder} is missing, so its recorded checksums stand.")
         spec = {**previous, "key": key}
-    elif _is_hub_id(name) and patterns != [paths.CHECKPOINT_FACTS]:
+    elif is_hub_id(name) and patterns != [paths.CHECKPOINT_FACTS]:
         from huggingface_hub import model_info
 
         with hub_errors(key, name):
@@ -41,15 +41,7 @@ def pinned(
     return spec
 
 
-def pin_checkpoint(spec_path: Path, key: str, name: str | None) -> None:
-    """With a copy of its facts, so that a branch still resumes when its parent has been pruned."""
-    pin(spec_path, key, name, None, [paths.CHECKPOINT_FACTS])
-    spec = files.read_json(spec_path)
-    if name is not None and (facts := paths.local(name) / paths.CHECKPOINT_FACTS).is_file():
-        files.write_json(spec_path, spec | {"facts": files.read_json(facts)})
-
-
-def _is_hub_id(name: str) -> bool:
+def is_hub_id(name: str) -> bool:
     ours = name.startswith((f"{paths.MODELS}/", f"{paths.SNAPSHOTS}/"))
     return not ours and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) is not None
 

@@ -1,5 +1,6 @@
 """Fetching a published model or tokenizer, exactly as resolve pinned it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +37,7 @@ def digest(spec: dict[str, Any]) -> str:
 
 def folder_of(spec: dict[str, Any], patterns: list[str]) -> Path:
     if "files" in spec:
-        folder = paths.local(spec["name"])
+        folder = paths.stored(spec["name"])
         if not folder.is_dir():
             raise UserError(f"{spec['key']}: the folder {folder} is missing.")
         return folder
@@ -46,6 +47,22 @@ def folder_of(spec: dict[str, Any], patterns: list[str]) -> Path:
         return Path(
             snapshot_download(spec["name"], revision=spec["commit"], allow_patterns=patterns)
         )
+
+
+def find_model(name: str) -> Path:
+    """Return the folder of a local model, or download one from the Hub."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if (folder / paths.SKIPPED).exists():
+            raise UserError(f"{name} holds no model, as that phase was skipped.")
+        if not (folder / "config.json").exists():
+            raise UserError(f"{name} has no config.json, so it is no Hugging Face model folder.")
+        return folder
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or Path(folder.parts[0]).exists():
+        raise UserError(f"{name} is no folder. Name a model's folder, or a Hub id.")
+    from huggingface_hub import snapshot_download
+
+    with hub_errors("MODEL", name):
+        return Path(snapshot_download(name, allow_patterns=WHOLE_MODEL))
 
 
 @contextmanager

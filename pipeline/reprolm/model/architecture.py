@@ -9,13 +9,16 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from reprolm.core import files
 from reprolm.core.errors import UserError, say
 from reprolm.data.rows.vocabulary import Vocabulary
+from reprolm.model import context
 from reprolm.model.families import check_trainable, sliding_window_key
 from reprolm.model.precision import settle_cpu_kernels
 from reprolm.model.settings import ModelShape
 
 
-def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
-    """Build the configuration of a model that is trained from scratch."""
+def from_shape(
+    shape: ModelShape, vocabulary: Vocabulary, rope: context.Rope | None = None
+) -> PreTrainedConfig:
+    """Build the configuration of a model that is trained from scratch. A branch has its `rope`."""
     rows = shape.vocab_size or len(vocabulary)
     if rows < len(vocabulary):
         raise UserError(
@@ -45,7 +48,8 @@ def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
         head_dim=shape.width // shape.heads,
         max_position_embeddings=shape.length,
         rms_norm_eps=shape.norm_eps,
-        rope_parameters={"rope_type": "default", "rope_theta": shape.rope_base},
+        hidden_act=shape.activation,
+        rope_parameters=rope or {"rope_type": "default", "rope_theta": shape.rope_base},
         tie_word_embeddings=shape.tied,
         bos_token_id=vocabulary.bos,
         eos_token_id=vocabulary.eos,
@@ -57,16 +61,16 @@ def from_shape(shape: ModelShape, vocabulary: Vocabulary) -> PreTrainedConfig:
     return config
 
 
-def from_folder(folder: Path, vocabulary: Vocabulary, length: int = 0) -> PreTrainedConfig:
-    """Read a checkpoint's configuration, with room for tokens that were added to its tokenizer."""
+def from_folder(
+    folder: Path, vocabulary: Vocabulary, shape: ModelShape | None = None
+) -> PreTrainedConfig:
+    """Read a stored model's configuration, with room for added tokens and for `shape.length`."""
     check_trainable(files.read_json(folder / "config.json"), folder)
     config = AutoConfig.from_pretrained(folder)
     check_trainable(config.to_dict(), folder)  # Now with the defaults of its class.
-    if length > config.max_position_embeddings:
-        raise UserError(
-            f"model.length is {length}, but {folder} has only "
-            f"{config.max_position_embeddings} positions."
-        )
+    if shape and (rope := context.extended(config.to_dict(), shape, folder)):
+        say(f"Extending the context from {config.max_position_embeddings} to {shape.length}.")
+        config.rope_parameters, config.max_position_embeddings = rope, shape.length
     if len(vocabulary) > config.vocab_size:
         say(f"Growing the embeddings from {config.vocab_size} to {len(vocabulary)} tokens.")
         config.vocab_size = len(vocabulary)

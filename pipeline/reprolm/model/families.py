@@ -31,7 +31,7 @@ class Family:
     """A published tokenizer, if transformers forces its pre-tokenizer on the whole family."""
 
     def exports_as(self, export_format: str) -> bool:
-        return {"hf": True, "gguf": self.gguf is not None, "megatron": self.megatron}[export_format]
+        return {"gguf": self.gguf is not None, "megatron": self.megatron}.get(export_format, True)
 
 
 # The keys are `model_type` in config.json, and the values of `model.family` in params.yaml.
@@ -41,6 +41,7 @@ FAMILIES = {
     "qwen3": Family(gguf="qwen3", megatron=True, qk_norm=True, head_dim=128),
     "qwen3_moe": Family(gguf="qwen3moe", megatron=True, qk_norm=True, experts=True),
 }
+ACTIVATIONS = ("silu", "gelu", "gelu_pytorch_tanh", "relu", "relu2")
 
 
 def sliding_window_key(config: Mapping[str, Any]) -> str | None:
@@ -54,6 +55,7 @@ def sliding_window_key(config: Mapping[str, Any]) -> str | None:
 def shape_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """The shape keys of `model` in params.yaml, from a config.json of transformers 4 or 5."""
     layers, heads = config.get("num_hidden_layers"), config.get("num_attention_heads")
+    rope, activation = rope_of(config), config.get("hidden_act")
     shape = {
         "family": config["model_type"],
         "width": config.get("hidden_size"),
@@ -61,10 +63,12 @@ def shape_keys(config: Mapping[str, Any]) -> dict[str, Any]:
         "heads": heads,
         "kv_heads": config.get("num_key_value_heads") or heads,
         "ffn": config.get("intermediate_size"),
+        "activation": activation if activation in ACTIVATIONS else "silu",
         "vocab_size": config.get("vocab_size"),
         "tied": bool(config.get("tie_word_embeddings")),
         "norm_eps": float(config.get("rms_norm_eps", 1e-6)),
-        "rope_base": float(_rope(config).get("rope_theta") or 10000),
+        "rope_base": rope["rope_theta"],
+        "rope_scaling": "yarn" if rope["rope_type"] == "yarn" else None,
     }
     if not FAMILIES[config["model_type"]].experts:
         return shape | {"experts": 0, "active_experts": 0, "expert_layers": [], "balance_weight": 0}
@@ -78,16 +82,18 @@ def shape_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _rope(config: Mapping[str, Any]) -> dict[str, Any]:
-    """RoPE's settings, some of which transformers 4 kept at the top of the config."""
-    return {**config, **(config.get("rope_parameters") or config.get("rope_scaling") or {})}
+def rope_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """RoPE's settings as transformers 5 has them. Version 4 kept some at the top of the config."""
+    rope = dict(config.get("rope_parameters") or config.get("rope_scaling") or {})
+    base = rope.get("rope_theta") or config.get("rope_theta") or 10000
+    return {"rope_type": rope.pop("type", "default"), **rope, "rope_theta": float(base)}
 
 
 def check_trainable(config: Mapping[str, Any], place: object) -> None:
     """Refuse a config.json that asks for what training does not do. `place` names the model."""
     if (family := config.get("model_type")) not in FAMILIES:
         raise UserError(f"{place} is a {family} model. reprolm trains {', '.join(FAMILIES)}.")
-    rope = _rope(config)
+    rope = {**config, **rope_of(config)}
     asked = {
         sliding_window_key(config): True,
         "layer_types": set(config.get("layer_types") or ()) - {"full_attention"},

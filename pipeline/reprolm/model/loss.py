@@ -10,8 +10,8 @@ from reprolm.model.batch import send
 
 # Logits held at a time. A CPU wants them in its cache; a GPU wants few, large matmuls.
 _CPU_LOGITS, _GPU_LOGITS, _TILE_ROWS = 2**22, 2**27, 256
-Kernel = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-Scorer = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+Kernel = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
+Scorer = Callable[..., tuple[Tensor, Tensor]]
 """The call of a `Head`: hidden states, targets and weights in; the total and each loss out."""
 
 
@@ -21,13 +21,20 @@ def chunk_rows(vocab_size: int, on_cpu: bool) -> int:
     return max(1, room // _TILE_ROWS) * _TILE_ROWS
 
 
-def losses_and_slope(logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Each token's loss, and the gradient of their weighted sum by the logits."""
+def losses_and_slope(
+    logits: Tensor, targets: Tensor, weights: Tensor, z_loss: float
+) -> tuple[Tensor, Tensor]:
+    """Each token's loss, and the gradient of their weighted sum by the logits.
+
+    The gradient is written by hand. `gradient_check.py` compares it with autograd's.
+    """
     scores, targets = logits.float(), targets[:, None]
     total = scores.logsumexp(-1, keepdim=True)
+    losses, slope = total - scores.gather(1, targets), (scores - total).exp()
+    if z_loss:
+        losses, slope = losses + z_loss * total**2, slope * (1 + 2 * z_loss * total)
     hit = torch.arange(scores.shape[1], device=scores.device) == targets
-    slope = ((scores - total).exp() - hit.float()) * weights[:, None]
-    return (total - scores.gather(1, targets))[:, 0], slope.to(logits.dtype)
+    return losses[:, 0], ((slope - hit.float()) * weights[:, None]).to(logits.dtype)
 
 
 class Head(nn.Module):
@@ -39,7 +46,9 @@ class Head(nn.Module):
         self.weight, self.dtype, self.sparse = weight, dtype, sparse
         self.kernel: Kernel = losses_and_slope
 
-    def forward(self, hidden: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, hidden: Tensor, targets: Tensor, weights: Tensor, z_loss: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
         """The weighted sum of the losses; and, with no gradient, each position's own.
 
         Give it targets that are on the CPU: to find them on a GPU, a sparse head must wait.
@@ -58,7 +67,7 @@ class Head(nn.Module):
             self.weight,
             targets.clamp(min=0),
             (weights * counted).float(),
-            self.kernel,
+            lambda logits, ids, own: self.kernel(logits, ids, own, z_loss),
             torch.is_grad_enabled(),
         )
         if self.sparse:
@@ -76,7 +85,7 @@ class _ChunkedLoss(torch.autograd.Function):
         head: Tensor,
         targets: Tensor,
         weights: Tensor,
-        kernel: Kernel,
+        kernel: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]],
         learning: bool,
     ) -> tuple[Tensor, Tensor]:
         rows = chunk_rows(len(head), hidden.is_cpu)

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reprolm.core.marks import ReplacedBy
+from reprolm.core.marks import Added, ReplacedBy
 from reprolm.core.params import Count, Positive
 from reprolm.data.rows.settings import ModelLength
-from reprolm.model.families import FAMILIES
+from reprolm.model.families import ACTIVATIONS, FAMILIES
 
 # With init_from the shape is the checkpoint's, whose checksum is then in a run's identity.
 _SHAPE = ReplacedBy("model.start")
@@ -26,6 +26,8 @@ class ModelShape(ModelLength):
     """Key and value heads; fewer than heads groups the queries."""
     ffn: Annotated[Positive, _SHAPE] = 704
     """The inner size of an MLP, or of each expert."""
+    activation: Annotated[Literal[*ACTIVATIONS], _SHAPE, Added("silu")] = "silu"  # type: ignore[valid-type]
+    """What gates an MLP. GGUF and Megatron take only silu."""
     vocab_size: Annotated[Positive | None, _SHAPE] = None
     """Rows of the embedding; null follows the tokenizer."""
     tied: Annotated[bool, _SHAPE] = True
@@ -34,6 +36,8 @@ class ModelShape(ModelLength):
     """RMSNorm's epsilon."""
     rope_base: Annotated[float, Field(gt=1), _SHAPE] = 10000.0
     """The base of RoPE's frequencies."""
+    rope_scaling: Annotated[Literal["yarn"] | None, Added(None)] = None
+    """yarn stretches RoPE from the context of init_from or branch_from to this length."""
     experts: Annotated[Count, _SHAPE] = 0
     """qwen3_moe: experts in each of expert_layers."""
     active_experts: Annotated[Count, _SHAPE] = 0

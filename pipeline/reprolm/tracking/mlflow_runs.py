@@ -14,9 +14,13 @@ from urllib.parse import quote
 from reprolm.core import files, locks, paths
 from reprolm.core.errors import UserError
 from reprolm.core.journal import Event
+from reprolm.tracking import comparison_view
+from reprolm.tracking.comparison_view import KIND, PIPELINE
 from reprolm.tracking.shared_params import shared
 
-_PARENT, KEY = "mlflow.parentRunId", "reprolm.key"
+PARENT, KEY = "mlflow.parentRunId", "reprolm.key"
+# On a run, the journal that last wrote to it. On a parent, the stage that it last started.
+_WRITER, _AT = "reprolm.journal", "reprolm.at"
 _LONGEST_NAME, _LONGEST_VALUE = 250, 6000
 _REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 
@@ -117,26 +121,53 @@ class Recorder:
             "dvc.experiment": parent["experiment"] or "",
             **_machine(event),
         }
-        name = parent["experiment"] or event["all_params"].get("recipe") or "repro"
-        found, known = self._open(parent["key"] + "/parent", name, event)
-        parent["id"] = found["id"]
-        self._log(parent, tags=tags)
-        self._log_params(parent, event["all_params"], known)
-        run, known = self._open(event["key"] or event["run"], event["stage"], event)
+        tags[_WRITER], key = parent["key"], event["key"] or event["run"]
+        at = f"{event['stage']} {files.digest([event['key'] or event['inputs'], _deciding(event)])}"
+        if "id" in parent and self._client.get_run(parent["id"]).info.lifecycle_stage == "active":
+            self._client.update_run(parent["id"], "RUNNING")
+        else:
+            self._open_parent(parent, at, event)
+        self._log(parent, tags=tags | {_AT: at})
+        run, known = self._open(self._find(KEY, key), key, event["stage"], event)
         self.runs[event["run"]] = run = {**run, "stage": event["stage"], "open": True}
         hashes = {f"input.{path}": checksum for path, checksum in event["inputs"].items()}
-        tags |= {_PARENT: parent["id"], "dvc.stage": event["stage"], **hashes}
+        tags |= {PARENT: parent["id"], "dvc.stage": event["stage"], **hashes}
         self._log(run, tags=tags)
         self._log_params(run, event["params"], known)
 
-    def _open(self, key: str, name: str, event: Event) -> tuple[dict[str, Any], dict[str, str]]:
-        """Find or create the run with this key. Return its state, and the params that it has."""
-        experiment = self._store[1]
-        if found := self._client.search_runs([experiment], f"tags.`{KEY}` = '{key}'"):
-            run = found[0]
+    def _open_parent(self, parent: dict[str, Any], at: str, event: Event) -> None:
+        """Go on with the pipeline run that stopped in this very stage, or else begin one."""
+        key, stopped = parent["key"] + "/parent", self._find(_AT, at)
+        # One that is running is another experiment's, unless it is this very training's.
+        ended = ("KILLED", "FAILED", *["RUNNING"] * bool(event["key"]))
+        resumed = stopped if stopped and stopped.info.status in ended else None
+        found, settings = self._find(KEY, key) or resumed, _params(event["all_params"])
+        earlier = [] if found else self._search(KIND, PIPELINE)
+        name = comparison_view.run_name(
+            settings, [run.data.params for run in earlier], parent["experiment"]
+        )
+        opened, known = self._open(found, key, name, event)
+        self._log(
+            opened, tags={KIND: PIPELINE} | ({} if found else comparison_view.colour(len(earlier)))
+        )
+        self._log_params(opened, event["all_params"], known)
+        parent["id"] = opened["id"]
+
+    def _search(self, tag: str, value: str) -> list[Any]:
+        """The runs with this tag, newest first."""
+        return self._client.search_runs([self._store[1]], f"tags.`{tag}` = '{value}'")
+
+    def _find(self, tag: str, value: str) -> Any:
+        return next(iter(self._search(tag, value)), None)
+
+    def _open(
+        self, run: Any, key: str, name: str, event: Event
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Reopen `run`, or create one with this key. Return its state, and the params it has."""
+        if run:
             self._client.update_run(run.info.run_id, "RUNNING")
         else:
-            run = self._client.create_run(experiment, _ms(event), {KEY: key}, name)
+            run = self._client.create_run(self._store[1], _ms(event), {KEY: key}, name)
         steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         return {"id": run.info.run_id, "steps": steps}, run.data.params
 
@@ -149,6 +180,9 @@ class Recorder:
             for key, value in event["values"].items()
             if event["step"] > run["steps"].get(_name(key), -1)
         ]
+        # On the parent too, where the curves of pipeline runs are overlaid.
+        named = ((f"{run['stage']}.{key}", value, ms, step) for key, value, ms, step in points)
+        self._log(self.runs["parent"], [p for p in named if comparison_view.is_curve(p[0])])
         self._log(run, points)
         run["steps"] |= {key: step for key, _, _, step in points}
 
@@ -157,8 +191,10 @@ class Recorder:
         values = {_name(key): float(value) for key, value in event["values"].items()}
         now, stage = _ms(event), run["stage"]
         self._log(run, [(k, v, now, 0) for k, v in values.items() if k not in run["steps"]])
-        # On the parent too, where pipeline runs are compared.
-        self._log(self.runs["parent"], [(f"{stage}.{k}", v, now, 0) for k, v in values.items()])
+        named = {f"{stage}.{k}": v for k, v in values.items()}
+        drawn = {f"{stage}.{k}" for k in run["steps"] if comparison_view.is_curve(f"{stage}.{k}")}
+        shown = (key for key in named if comparison_view.is_headline(key) and key not in drawn)
+        self._log(self.runs["parent"], [(key, named[key], now, 0) for key in shown])
 
     def _end(self, run: dict[str, Any], status: str, event: Event) -> None:
         parent = self.runs["parent"]
@@ -168,7 +204,7 @@ class Recorder:
         for each, outcome in ((run, status), (parent, parent["status"])):
             found = self._client.get_run(each["id"])
             # A later pipeline run may have resumed the stage already, and then the status is its.
-            ours = found.data.tags.get(_PARENT, parent["id"]) == parent["id"]
+            ours = found.data.tags.get(_WRITER, parent["key"]) == parent["key"]
             if ours and found.info.lifecycle_stage == "active":
                 self._client.set_terminated(each["id"], outcome, _ms(event))
         run["open"] = False
@@ -178,7 +214,7 @@ class Recorder:
     ) -> None:
         from mlflow.entities import Param
 
-        values = {_name(key): _text(value) for key, value in shared(params).items()}
+        values = _params(params)
         new = [Param(key, value) for key, value in values.items() if key not in known]
         self._client.log_batch(run["id"], params=new)
         # MLflow never changes a param, but a run may resume under another layout.
@@ -198,6 +234,20 @@ class Recorder:
             metrics=[Metric(_name(key), float(value), *rest) for key, value, *rest in points],
             tags=[RunTag(_name(key), _text(value)) for key, value in (tags or {}).items()],
         )
+
+
+def _deciding(event: Event) -> dict[str, Any]:
+    """The settings but those of the machine, which may change under a stopped run."""
+    machine = ("parallel.", "hardware.", "executor.")
+    return {
+        k: v
+        for k, v in event["all_params"].items()
+        if not k.startswith(machine) and not k.endswith(".micro_batch")
+    }
+
+
+def _params(params: dict[str, Any]) -> dict[str, str]:
+    return {_name(key): _text(value) for key, value in shared(params).items()}
 
 
 def _ms(event: Event) -> int:

@@ -1,11 +1,9 @@
 """MLflow's model registry, in the store that holds the runs."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from reprolm.core.params import flatten
-from reprolm.tracking import mlflow_runs
+from reprolm.tracking import mlflow_runs, restoring
 
 _CHECKSUM = "reprolm.provenance"
 
@@ -25,31 +23,7 @@ class Registry:
 
     def restore_run(self, stage: str, record: dict[str, Any]) -> Any:
         """Create a run from a stage's record, for a model that was trained elsewhere."""
-        first, last = record["attempts"][0], record["attempts"][-1]
-        began, resumed = (datetime.fromisoformat(a["started"]).timestamp() for a in (first, last))
-        settings = dict(flatten(record["settings"]))
-        numbers = {k: v for k, v in flatten(record["figures"]) if isinstance(v, int | float)}
-        start = {
-            "time": began,
-            "key": record["run"],
-            "stage": stage,
-            "params": settings,
-            "all_params": settings,
-            "inputs": record["inputs"],
-            "commit": last["commit"] or "",
-            "code_changed": last["code_changed"],
-            "machine": last,
-        }
-        events: list[dict[str, Any]] = [
-            {"kind": "pipeline", "experiment": None},
-            {"kind": "start", **start},
-            {"kind": "tags", "values": {"reprolm.restored": True}},
-            {"kind": "results", "values": numbers},
-            {"kind": "end", "status": "FINISHED"},
-        ]
-        recorder = mlflow_runs.Recorder({})
-        for event in events:
-            recorder.record([{"run": record["run"], "time": resumed + last["seconds"], **event}])
+        restoring.restore({stage: record}, {}, record["settings"])
         return self.find_run(record["run"])
 
     def add(

@@ -9,7 +9,7 @@ _WITHHELD = "(withheld)"
 # These name or quote documents, or are URLs, whose very path may be the key to a shared file.
 _PRIVATE = re.compile(
     r"sources\..+\.(?:url|validation|blobs|(?:where|exclude)\..+)"
-    r"|filter\.remove|eval\.(?:chat_)?prompts"
+    r"|filter\.remove|eval\.(?:chat_)?prompts|sft\.system"
 )
 
 

@@ -10,8 +10,9 @@ from reprolm.config.params_file import write_params
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
 from reprolm.runtime import job
-from reprolm.workspace import release_files
+from reprolm.workspace import disk_use, release_files
 
+_WORKFLOW = Path(".github/workflows/check.yml")
 _MUST_BE_COMMITTED = (
     "params.yaml",
     "dvc.yaml",
@@ -30,6 +31,7 @@ def create(folder: Path) -> None:
     with contextlib.chdir(folder):
         files.write_text(paths.PARAMS, "version: 1\n")
         write_params(["recipe=default"])
+        files.write_text(_WORKFLOW, Path("deploy/github", _WORKFLOW.name).read_text("utf-8"))
         _commit()
 
 
@@ -66,6 +68,7 @@ def create_from(origin: Path, folder: Path) -> None:
         with Config(str(folder / ".dvc")).edit("local") as ours:
             ours.update(theirs.read("local"))
             ours["cache"]["dir"] = theirs["cache"].get("dir") or str(origin / ".dvc/cache")
+        disk_use.note_sharer(Path(ours["cache"]["dir"]), origin, folder)
         _name_a_committer()
         if job.run([sys.executable, "-m", "dvc", "checkout", "--allow-missing", "--quiet"]):
             raise UserError(f"DVC could not link the outputs into {folder}. Its message is above.")

@@ -11,7 +11,7 @@ from dvc.repo import Repo
 from dvc_data.hashfile.build import build
 from ruamel.yaml import YAML
 
-from reprolm.core import files, paths, stage_code, stage_record
+from reprolm.core import files, git, paths, stage_code, stage_record
 from reprolm.core.dvc_files import Entry
 from reprolm.core.errors import UserError
 from reprolm.core.stage_code import Code
@@ -61,6 +61,13 @@ def record_of(repo: Repo, name: str, locked: Entry) -> dict[str, Any] | None:
         return None
     cached = Path(repo.cache.local.oid_to_path(md5))
     return stage_record.read(cached) if cached.exists() else None
+
+
+def experiments() -> dict[str, str]:
+    """The commit of each finished experiment, by its name, oldest first."""
+    shown = ("--sort=committerdate", "--format=%(refname:lstrip=-1) %(objectname)")
+    lines = git.ask("for-each-ref", *shown, "refs/exps/??/*/*").splitlines()
+    return dict(line.split() for line in lines)
 
 
 def declared(stage: Any) -> Entry:

@@ -25,6 +25,7 @@ _NEW_INPUTS = {
     "tokenize": {_BENCHMARKS, "data/raw/corpus", "data/raw/protected"},
     "chat": {_BENCHMARKS},
     "pairs": {_BENCHMARKS, "data/chat/sft"},
+    **{phase.name: {str(phase.branch_spec)} for phase in phases.FINE_TUNING},
 }
 
 
@@ -59,11 +60,16 @@ def mark_upgraded(locked: dict[str, Any]) -> None:
 def lock_new_inputs(repo: Any, locked: dict[str, Any]) -> None:
     """Lock the folders that a stage has come to depend on, as other stages saw them.
 
-    Release 0.1 fetched no benchmarks, which today is an empty folder of them.
+    Release 0.1 fetched no benchmarks, which today is an empty folder of them. Nor could its
+    fine-tunes branch.
     """
     with tempfile.TemporaryDirectory() as root:
         files.keep_folder(Path(root, _BENCHMARKS))
         known = {_BENCHMARKS: dvc_lock.hashed(repo, _BENCHMARKS, Path(root))}
+        for phase in phases.FINE_TUNING:
+            name, unset = str(phase.branch_spec), {"key": f"{phase.name}.branch_from", "name": None}
+            files.write_json(Path(root, name), unset)
+            known[name] = dvc_lock.hashed(repo, name, Path(root))
     seen = (*locked.get("filter", {}).get("deps", []), *locked.get("chat", {}).get("outs", []))
     known |= {each["path"]: each for each in seen}
     for stage in locked.keys() & _NEW_INPUTS.keys():

@@ -9,8 +9,8 @@ from reprolm.core.errors import UserError, warn
 from reprolm.core.stage_code import Code
 from reprolm.workspace import dvc_lock
 
-PUBLISHERS = ("export", "report")
-"""They hold the provenance, which must name an accepted edit. So they are run, and never kept."""
+PUBLISHERS = ("export", "report", "starts")
+"""They pass on what others made, and the provenance must name an accepted edit. They always run."""
 
 
 def named(names: list[str], stages: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from reprolm.core.stage import entry_of
 from reprolm.core.stage_code import Code
 from reprolm.train.loop import runs
 from reprolm.workspace import (
+    disk_use,
     dvc_lock,
     first_release,
     keeping,
@@ -175,6 +176,10 @@ def apply(plan: Plan) -> bool:
                 if code.digest not in stage_code.equivalents(stage, now.digest):
                     keeping.accept(stage, "upgrade", code, now)
         first_release.lock_new_inputs(repo, locked)
+        if not (cache := Path(repo.cache.local.path).parents[1]).is_relative_to(Path.cwd()):
+            owners = [folder for folder in cache.parents[1:2] if cache == folder / ".dvc/cache"]
+            for owner in owners:  # As `init --from` of release 0.1 left it.
+                disk_use.note_sharer(cache, owner, Path.cwd())
         for stage, own in locked.items():
             if stage.partition("@")[0] not in graph:
                 continue

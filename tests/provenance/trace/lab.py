@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
+from reprolm.config.branches import forget_last, pin_branch
 from reprolm.config.compose import defaults
 from reprolm.core import files, params, paths
 from reprolm.core.attempts import Attempts
@@ -24,7 +25,6 @@ from reprolm.data.rows import token_rows
 from reprolm.data.rows.layout import INPUTS, TARGETS
 from reprolm.data.tokenize.shards import encode_corpus
 from reprolm.doctor import preflight
-from reprolm.hub.pinning import pin_checkpoint
 from reprolm.runtime.executor import Executor
 from reprolm.runtime.settings import ExecutorSettings
 from reprolm.train.loop.engine import Engine
@@ -95,12 +95,13 @@ def train(name="pretrain", branch_from=None, stop_at=None, seed=0, **phase):
         engine.world.stop_requested |= step + 1 == stop_at
         return real_step(engine, step, batch, lr)
 
+    forget_last(PHASES[name])
+    pin_branch(PHASES[name], branch_from and str(branch_from))
     files.remove(paths.MODELS / name)  # As DVC does.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Engine, "start", step)
         if name == "pretrain":
             files.write_json(paths.MODEL_SPEC, {"name": None})
-            pin_checkpoint(paths.BRANCH_SPEC, "branch_from", branch_from and str(branch_from))
             job, inputs = pretrain.plan(settings)
         else:
             objective = objective_of(PHASES[name], values[name])

@@ -6,9 +6,9 @@ import pytest
 import torch
 from pydantic import create_model
 
+from reprolm.config.branches import pin_branch
 from reprolm.core import files, marks, params, paths
 from reprolm.core.phases import PHASES
-from reprolm.hub.pinning import pin_checkpoint
 from reprolm.train.loop.identity import Inputs, identity_of
 from reprolm.train.loop.planning import on_device
 from reprolm.train.loop.runs import all_runs
@@ -114,6 +114,7 @@ def test_every_key_changes_the_identity_or_is_marked(phase):
 
     # For each key that counts through an entry: its other value, and the settings that it needs.
     no_steps, lora = {f"{phase}.steps": None}, {f"{phase}.lora_rank": 2}
+    best = {f"{phase}.keep_best": True, f"{phase}.val_every": 1}
     trials = {
         "trial": (True, {}),
         "hardware.precision": ("bf16", {f"{phase}.precision": "auto"}),
@@ -122,8 +123,12 @@ def test_every_key_changes_the_identity_or_is_marked(phase):
         "epochs": (90.0, no_steps | {f"{phase}.epochs": 40.0}),
         "drop_last": (True, no_steps | {f"{phase}.epochs": 1.0, f"{phase}.batch": 9999}),
         "document_masks": (True, {}),
-        "mix": ({"hub": 3.0, "sotu-early": 0.0}, {}),
-        "skip_steps": (2, {}),
+        "mix": (dict.fromkeys(before["mix"], 3.0), {}),
+        "skip_steps": (2, {f"{phase}.steps": 77}),
+        "keep_best": (False, best),
+        "val_every": (2, best),
+        "val_tokens": (2, best),
+        "lora_targets": (["q_proj"], lora),
         "lora_rank": (4, lora),
         "lora_alpha": (1.0, lora),
         "lora_embeddings": (False, lora),
@@ -133,7 +138,7 @@ def test_every_key_changes_the_identity_or_is_marked(phase):
         needs = {"hardware.precision": "fp32"} | needs
         if key == "sft.lora_embeddings":  # A base model cannot do without them.
             continue
-        branch = next(paths.scratch().glob("pretrain/*/*/step-000010"))
-        pin_checkpoint(paths.BRANCH_SPEC, key, str(branch) if entry == "skip" else None)
+        branch = min(paths.scratch().glob(f"{phase}/*/*/step-*"), key=lambda path: path.name)
+        pin_branch(PHASES[phase], str(branch) if entry == "skip" else None)
         other = identity(phase, needs | {key: value})
         assert other.get(entry) != identity(phase, needs)[entry], key

@@ -6,7 +6,7 @@ from argparse import Namespace
 import pytest
 
 from reprolm.cli import checkpoints
-from reprolm.core import files, paths, workdir
+from reprolm.core import files, paths, phases, workdir
 from reprolm.train.loop import runs
 
 
@@ -52,7 +52,7 @@ def in_params(name):
 
 
 def in_the_spec(name):
-    files.write_json(paths.BRANCH_SPEC, {"name": name})
+    files.write_json(phases.PRETRAIN.branch_spec, {"name": name})
 
 
 def in_the_queue(name):

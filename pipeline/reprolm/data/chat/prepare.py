@@ -15,11 +15,13 @@ from reprolm.data.chat.fields import Rename
 from reprolm.data.chat.judge import RECORD, Scan, read_records, scan
 from reprolm.data.chat.screen import Screen
 from reprolm.data.chat.settings import ChatData, ChatSplit
+from reprolm.data.chat.template import Template
 from reprolm.data.chat.write_rows import CLOSE, OPEN, SPLITS, Write, write
 from reprolm.data.filter import protected_sources
 from reprolm.data.filter.masks import masked_strings
 from reprolm.data.filter.parts import Part, PartOutputs, list_parts, source_checksums
 from reprolm.data.filter.protected import protect
+from reprolm.data.rows.vocabulary import TEMPLATE, special_names
 from reprolm.runtime.executor import Executor
 
 EXAMPLES = "examples.txt"
@@ -82,7 +84,16 @@ def prepare(role: str, settings: ChatData, shares: ChatSplit, work: Path) -> dic
     for name, own in by_source.items():
         _refuse_unmatched(name, screens[name].rename, own)
     _publish(role, by_source, settings, shares)
-    return {**_tally(written), "sources": {name: _tally(own) for name, own in by_source.items()}}
+    figures = {**_tally(written), "sources": {name: _tally(own) for name, own in by_source.items()}}
+    if sources and (system := _default_system(tokenizer)):
+        say(f"{role}: chats with no system prompt get {system!r}. sft.system sets another.")
+        figures["system"] = system
+    return figures
+
+
+def _default_system(tokenizer: Path) -> str | None:
+    source = (tokenizer / TEMPLATE).read_text("utf-8")
+    return Template(source, special_names(tokenizer), tokenizer).default_system()
 
 
 def _tally(written: list[_Written]) -> dict[str, Any]:

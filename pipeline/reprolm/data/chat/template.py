@@ -11,7 +11,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from reprolm.core.errors import UserError
-from reprolm.data.chat.conversation import Broken, Conversation
+from reprolm.data.chat.conversation import Broken, Conversation, Message
 
 # Some templates write today's date, which would make the tokens differ from day to day.
 _TODAY = date(2025, 1, 1)
@@ -68,6 +68,17 @@ class Template:
             )
         except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise Broken("template_refused", f"the chat template failed: {error}") from None
+
+    def default_system(self) -> str | None:
+        """Return the system prompt that the template adds to a conversation that has none."""
+        question: Message = {"role": "user", "content": "."}
+        with suppress(Broken):
+            given = self.render(Conversation([{"role": "system", "content": "\0"}, question]))
+            before, _, after = given.partition("\0")
+            plain = self.render(Conversation([question]))
+            if plain.startswith(before) and plain.endswith(after):
+                return plain[len(before) : len(plain) - len(after)] or None
+        return None
 
     def vocabulary(self) -> str:
         """Return a text that holds every token that the template is known to write."""

@@ -1,5 +1,6 @@
 """What training and evaluation need to know of a tokenizer folder."""
 
+import json
 import re
 import shutil
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ from reprolm.core import files
 from reprolm.core.errors import UserError
 
 TEMPLATE = "chat_template.jinja"
+_SYSTEM_START = (
+    "{%- if messages[0]['role'] != 'system' %}{%- set messages = [{'role': 'system', 'content': "
+)
+_SYSTEM_END = "}] + messages %}{%- endif %}{#- sft.system #}"
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,16 @@ def special_names(folder: Path) -> dict[str, str]:
 def copy_tokenizer(source: Path, target: Path, template: bool) -> None:
     for name in ("tokenizer.json", "tokenizer_config.json", *([TEMPLATE] if template else [])):
         shutil.copyfile(source / name, target / name)
+
+
+def set_system_prompt(folder: Path, text: str | None) -> None:
+    """Put a default system prompt into a folder's template, or with None take ours out.
+
+    There it reaches training and every user of the model alike.
+    """
+    own = (folder / TEMPLATE).read_text("utf-8").rpartition(_SYSTEM_END)[2]
+    opening = _SYSTEM_START + json.dumps(text, ensure_ascii=False) + _SYSTEM_END if text else ""
+    files.write_text(folder / TEMPLATE, opening + own)
 
 
 def optional_json(path: Path) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Settings of the tokenizer stage."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from reprolm.core.params import Positive, Settings
@@ -19,5 +21,11 @@ class TokenizerSettings(TokenizerTraining):
     """A branch, tag or commit of tokenizer.init_from."""
 
 
+class SystemPrompt(Settings):
+    system: Annotated[str, Field(min_length=1)] | None = None
+    """The system prompt of chats that have none, in training and after; null is the template's."""
+
+
 class TokenizerParams(Settings):
     tokenizer: TokenizerTraining
+    sft: SystemPrompt

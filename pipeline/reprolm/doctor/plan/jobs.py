@@ -83,7 +83,7 @@ def _config(settings: Params) -> PreTrainedConfig:
                 raise
             warn(f"{error} The shape in params.yaml stands in for it.")
         else:
-            return architecture.from_folder(folder, _vocabulary(1), model.length)
+            return architecture.from_folder(folder, _vocabulary(1), model)
     return architecture.from_shape(model, _vocabulary(model.vocab_size or _tokens(settings)))
 
 

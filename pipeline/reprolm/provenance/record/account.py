@@ -13,6 +13,7 @@ from reprolm.core.errors import UserError, warn
 from reprolm.core.params import look_up
 from reprolm.core.stage import Stage, entry_of
 from reprolm.core.stage_code import Code
+from reprolm.data.rows.bits_per_byte import unlearnt
 from reprolm.model.families import shape_keys
 from reprolm.provenance.record import artifacts, card, doubts, licenses, public
 from reprolm.tracking.shared_params import without_secret_variables
@@ -20,7 +21,7 @@ from reprolm.tracking.shared_params import without_secret_variables
 # The phase that trains on the sources of each role.
 _READERS = {role.name: phase.name for phase in phases.PHASES.values() for role in phase.roles}
 # The keys that reach the stages only through resolve's specs.
-_RESOLVED = ["sources", "budgets", "pretrain.branch_from"]
+_RESOLVED = ["sources", "budgets", *(f"{name}.branch_from" for name in phases.PHASES)]
 _RESOLVED += [role.key for role in phases.ROLES.values()]
 _RESOLVED += [
     f"{part}.{key}" for part in ("model", "tokenizer") for key in ("init_from", "revision")
@@ -36,7 +37,8 @@ def write(out: Path, stage: Stage) -> None:
         warn(warning)
     formats = [folder for folder in sorted(out.iterdir()) if folder.is_dir()]
     for folder in formats:
-        files.write_text(folder / "README.md", card.render(account, folder.name))
+        text = card.render(account, folder.name, own_base=(folder / "base").is_dir())
+        files.write_text(folder / "README.md", text)
     files.write_text(out / artifacts.SETTINGS.name, _yaml(account["settings"]))
     account["artifacts"] = artifacts.inventory(out)
     name, copy = artifacts.PROVENANCE.name, public.of(account)
@@ -50,9 +52,13 @@ def _account(stage: Stage) -> dict[str, Any]:
     stages = _records(graph)
     sources = list(_sources(stages))
     start = {name: _start(name) for name in ("model", "tokenizer", "branch")}
+    earlier = _earlier_training()
+    if earlier and start["model"] and not _legs(phases.last_trained())[0].get("foreign"):
+        start["model"]["own"] = True
     behind = dict(_mismatches(stages, graph, stage))
     trial = any(stages[phase.name]["settings"]["trial"] for phase in phases.trained())
     warnings = [doubts.TRIAL] * trial + [*doubts.about_sources(sources), *doubts.about_start(start)]
+    warnings += [*doubts.about_earlier(earlier, sources), *unlearnt(stages["eval"]["figures"])]
     warnings += [
         f"{name} ran with other {', '.join(other)} than the export found, so a rebuild may differ."
         for name, other in behind.items()
@@ -64,6 +70,7 @@ def _account(stage: Stage) -> dict[str, Any]:
         "phase": phases.last_trained().name,
         "model": config,
         "start": start,
+        "earlier": earlier,
         "hub_models": [name for name, spec in compared.items() if "commit" in spec],
         "sources": sources,
         "warnings": warnings,
@@ -141,7 +148,19 @@ def _start(name: str) -> dict[str, Any] | None:
     """The weights, tokenizer or checkpoint that came from outside, as resolve pinned it."""
     spec = files.read_json(paths.SPECS / f"{name}.json")
     known = {key: spec[key] for key in ("key", "name", "commit", "files") if key in spec}
-    return known if spec["name"] else None
+    is_a_parents = name == "tokenizer" and spec["key"].endswith("branch_from")
+    return known if spec["name"] and not is_a_parents else None
+
+
+def _legs(phase: phases.Phase) -> list[dict[str, Any]]:
+    path = phase.model / paths.LINEAGE  # Release 0.1 wrote none.
+    return files.read_json(path) if path.exists() else []
+
+
+def _earlier_training() -> list[dict[str, Any]]:
+    """The steps that the weights took in other runs of reprolm, before those of this pipeline."""
+    own = [_legs(phase)[-1:] for phase in phases.trained() if (phase.model / paths.PROBE).exists()]
+    return [leg for leg in _legs(phases.last_trained()) if "phase" in leg and [leg] not in own]
 
 
 def _mismatches(

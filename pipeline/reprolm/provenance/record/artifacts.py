@@ -20,7 +20,8 @@ def read_provenance() -> dict[str, Any]:
     if not isinstance(provenance.get("artifacts"), dict):
         raise UserError(f"{PROVENANCE} lists no artifacts. {checksums.REPAIR}")
     # Release 0.1 lacked these, and gave each format the whole provenance.
-    return {"kept": {}, "hub_models": [], "stale": [], "public_sha256": None} | provenance
+    lists: dict[str, Any] = {"hub_models": [], "stale": [], "earlier": []}
+    return lists | {"kept": {}, "public_sha256": None} | provenance
 
 
 def formats(provenance: dict[str, Any]) -> list[Path]:

@@ -11,18 +11,22 @@ from ruamel.yaml import YAML
 from reprolm.provenance.record import public, tables
 
 _TEMPLATE = Path(__file__).with_name("card.jinja")
-_LIBRARIES = {"hf": "transformers", "gguf": "gguf"}
+_LIBRARIES = {"hf": "transformers", "gguf": "gguf", "adapter": "peft"}
 
 
-def render(home: dict[str, Any], format: str) -> str:
-    """It holds no time, commit or run id, so the same inputs give the same card."""
+def render(home: dict[str, Any], format: str, own_base: bool = False) -> str:
+    """It holds no time, commit or run id, so the same inputs give the same card.
+
+    With `own_base`, an adapter's folder also has the model that it adapts.
+    """
     provenance, header = public.of(home), io.StringIO()
     YAML().dump(_metadata(provenance, format), header)
     jinja = Environment(
         undefined=StrictUndefined, finalize=_plain, trim_blocks=True, keep_trailing_newline=True
     )
     template = jinja.from_string(_TEMPLATE.read_text("utf-8"))
-    body = template.render(p=provenance, tables=tables, format=format)
+    facts = {"format": format, "own_base": own_base, "languages": tables.languages(provenance)}
+    body = template.render(p=provenance, tables=tables, **facts)
     return f"---\n{header.getvalue()}---\n\n{body}"
 
 
@@ -33,6 +37,7 @@ def _metadata(provenance: dict[str, Any], format: str) -> dict[str, Any]:
     index = _results(provenance)
     metadata = {
         "license": "unknown",  # Only its owner can choose one.
+        "language": tables.languages(provenance),
         "library_name": _LIBRARIES.get(format),
         "pipeline_tag": "text-generation",
         "tags": ["reprolm"],

@@ -22,9 +22,19 @@ def about_sources(sources: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def about_start(start: dict[str, Any]) -> Iterator[str]:
-    for name in dict.fromkeys(
-        start[kind]["name"] for kind in ("model", "tokenizer") if start[kind]
-    ):
+    """Nothing for a model whose every step is in its lineage, nor for that model's tokenizer."""
+    specs = [start[kind] for kind in ("model", "tokenizer") if start[kind]]
+    known = {spec["name"] for spec in specs if spec.get("own")}
+    for name in dict.fromkeys(spec["name"] for spec in specs if spec["name"] not in known):
         yield f"It builds on {name}, whose licence and data are unknown here. See its own card."
-    if start["branch"]:
-        yield f"It goes on from {start['branch']['name']}, whose run may have read other data."
+
+
+def about_earlier(legs: list[dict[str, Any]], sources: list[dict[str, Any]]) -> Iterator[str]:
+    """The sources of earlier runs bind the weights as today's do."""
+    told = {(source["name"], source["license"]) for source in sources if source["epochs"]}
+    read = ((source["name"], source["license"]) for leg in legs for source in leg["sources"])
+    for name, license in dict.fromkeys(each for each in read if each not in told):
+        if concern := licenses.concern(license):
+            yield f"An earlier run read {name}, whose licence is {concern}" + (
+                f": {license}." if license else "."
+            )

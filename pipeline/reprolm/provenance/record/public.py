@@ -56,9 +56,9 @@ def _select(value: Any, allowed: dict[str, Any] | None) -> Any:
 
 
 def _start(spec: dict[str, Any]) -> dict[str, Any]:
-    return (
-        spec if "commit" in spec else {"name": _LOCAL_MODEL, "sha256": files.digest(spec["files"])}
-    )
+    if "commit" in spec:
+        return spec
+    return spec | {"name": _LOCAL_MODEL, "sha256": files.digest(spec["files"])}
 
 
 def _source(source: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +73,11 @@ def _source(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stage(record: dict[str, Any]) -> dict[str, Any]:
-    """Nest the record's dotted settings, as those of params.yaml are."""
+    return record | {"settings": nested_settings(record)}
+
+
+def nested_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Nest a stage's dotted settings, as those of params.yaml are."""
     settings: dict[str, Any] = {}
     for key, value in record["settings"].items():
         section, _, name = key.partition(".")
@@ -82,7 +86,7 @@ def _stage(record: dict[str, Any]) -> dict[str, Any]:
         # A shape key may have been ignored for the starting model's. The real shape is elsewhere.
         elif section != "model" or name == "length":
             settings[section] = settings.get(section, {}) | {name: value}
-    return record | {"settings": settings}
+    return settings
 
 
 def _artifacts(

@@ -8,7 +8,8 @@ model:
   {model_type, architectures, hidden_size, num_hidden_layers, num_attention_heads,
    num_key_value_heads, vocab_size, max_position_embeddings}
 start:
-  "*": {name, commit, sha256}
+  "*": {name, commit, sha256, own}
+earlier: {phase, first, last, length, sources: {name, tokens, license}}
 target:
 sources:
   name:
@@ -33,19 +34,21 @@ settings: &settings
      quote_words, val_share}
   tokenizer: {vocab_size, sample_bytes}
   model:
-    {length, family, width, layers, heads, kv_heads, ffn, vocab_size, tied, norm_eps, rope_base,
-     experts, active_experts, expert_layers, balance_weight}
+    {length, family, width, layers, heads, kv_heads, ffn, activation, vocab_size, tied, norm_eps,
+     rope_base, rope_scaling, experts, active_experts, expert_layers, balance_weight}
   pretrain: &phase
     {steps, tokens, epochs, drop_last, batch, micro_batch, optimizer, adamw_lr_ratio, betas,
      weight_decay, clip, schedule, warmup, decay_share, final_lr_ratio, precision, compile,
      recompute, val_tokens, document_masks, mix: {"*"}, zero_init, base_width, skip_steps, lr,
-     lora_rank, lora_alpha, lora_embeddings, beta, val_share, max_lost_share, sources}
+     z_loss, keep_best, val_every, lora_rank, lora_alpha, lora_targets, lora_embeddings, beta,
+     val_share, max_lost_share, sources}
   sft: *phase
   align: *phase
   eval:
     {val_tokens, precision, tasks, shots, limit, code_samples, code_temperature, code_tokens,
      target_precision, draft_tokens}
-  export: {formats, gguf_types, gguf_modelfile, megatron_tp, megatron_pp, megatron_impl}
+  export:
+    {formats, precision, languages, gguf_types, gguf_modelfile, megatron_tp, megatron_pp, megatron_impl}
   parallel: {engine, ranks, zero, tp, pp}
   hardware: {device, precision, deterministic}
 
@@ -80,11 +83,17 @@ stages:
       loss:
       val_loss:
       val_bpb:
+      val_loss_before:
+      val_margin:
       val_accuracy:
+      best_step:
+      # The template's system prompt, which every format carries.
+      system:
       # The export's formats.
       hf: &format {parameters}
       gguf: *format
       megatron: *format
+      adapter: {rank}
 scores:
   "*":
     val_loss:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reprolm.core import paths, phases
+from reprolm.provenance.record import methods
 
 _MEASURES = {
     "val_bpb": "Bits per byte",
@@ -49,6 +50,33 @@ def trained(provenance: Provenance) -> dict[str, dict[str, Any]]:
     """The figures of each phase that took a step."""
     found = {phase: figures(provenance, phase) for phase in phases.PHASES}
     return {phase: own for phase, own in found.items() if own["steps"]}
+
+
+def training(provenance: Provenance) -> Iterator[dict[str, Any]]:
+    """The figures of each phase that took a step, with its method, settings and result."""
+    for name, own in trained(provenance).items():
+        settings = provenance["stages"][name]["settings"]
+        yield {"name": name, **own, **methods.described(name, settings, own)}
+
+
+def languages(provenance: Provenance) -> list[str]:
+    return provenance["settings"]["export"].get("languages", [])
+
+
+def system_prompt(provenance: Provenance) -> str | None:
+    """The one that the exported template adds to a chat that has none."""
+    return figures(provenance, phases.PHASES[provenance["phase"]].prepared_by).get("system")
+
+
+def earlier(provenance: Provenance) -> Iterator[tuple[str, str, str, str]]:
+    """The phase, steps, context and data of each run that the weights went through before."""
+    for leg in provenance["earlier"]:
+        data = (
+            f"{short(each['tokens'])} tokens of {each['name']} ({each['license'] or 'unknown'})"
+            for each in leg["sources"]
+        )
+        steps = f"{leg['first']:,} to {leg['last']:,}"
+        yield leg["phase"], steps, f"{leg['length']:,}", ", ".join(data)
 
 
 def parameters(provenance: Provenance) -> int | None:

@@ -5,7 +5,7 @@ All comes from what the run recorded. Today's `params.yaml` may describe a run t
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from reprolm.data.rows.layout import INPUTS, Dataset
 from reprolm.data.rows.token_rows import open_split
 from reprolm.train.loop import runs
 from reprolm.train.loop.mixture import Mixture
+from reprolm.train.loop.parents import parent_of, position
 from reprolm.train.loop.runs import Run, short
 
 Facts = dict[str, Any]
@@ -61,7 +62,7 @@ class History:
 
     @property
     def length(self) -> int:
-        """The length of a row. A branch cannot change it."""
+        """The length of a row. A leg of another length has no sources."""
         return next((leg.data.length for leg in self.legs if leg.data.sources), 1)
 
     def steps_of(self, source: str, rows: list[int]) -> list[int] | None:
@@ -112,9 +113,10 @@ def history(phase: str, run: Run | None = None) -> History:
             return History(phase, f"{model} has not been made yet")
         run = ([each for each in waiting if workdir.in_use(each.folder.parent)] or waiting)[-1]
     facts = run.facts()
-    done = steps = facts["identity"]["steps"]
-    state = f"which made {model} in {steps:,} steps"
-    if not made_model(phase, run):
+    steps = facts["identity"]["steps"]
+    if made_model(phase, run):
+        state = f"which made {model} in {(done := run.chosen_step()):,} steps"
+    else:
         parent = facts["lineage"].get("parent")
         done = max([*run.steps(), *logged(run), parent["step"] if parent else 0])
         state = f"which has reached step {done:,} of {steps:,}"
@@ -141,12 +143,7 @@ def run_at(folder: Path) -> tuple[str, Run]:
 
 
 def made_model(phase: str, run: Run) -> bool:
-    """Return whether this run produced the phase's saved model, by comparing probe losses."""
-    model = paths.MODELS / phase
-    with suppress(UserError):
-        probe = files.read_json(run.outcome)["probe"]
-        return probe == files.read_json(model / paths.PROBE)
-    return False
+    return run.made(paths.MODELS / phase)
 
 
 def logged(run: Run) -> dict[int, Facts]:
@@ -161,8 +158,8 @@ def _legs_and_gaps(phase: str, facts: Facts) -> tuple[list[Leg], list[str]]:
         return [], [f"The steps of {phase} cannot be traced: {error}"]
     gaps = [
         f"Steps {leg.after + 1:,} to {leg.last:,} of {phase} drew on {', '.join(leg.lost)} as it "
-        "was before its tokens changed, so they cannot be traced. The weights may hold text that "
-        "has gone since."
+        "was before its tokens or model.length changed, so they cannot be traced. The weights may "
+        "hold text that has gone since."
         for leg in legs
         if leg.lost
     ]
@@ -182,9 +179,12 @@ def _legs(phase: str, facts: Facts, last: int) -> Iterator[Leg]:
     data, batch = Mixture(sources, identity["mix"], identity["seed"]), identity["batch"]
     padding = identity.get("padding", 0) * (last == identity["steps"])
     if parent := lineage.get("parent"):
-        yield from _legs(phase, parent, parent["step"])
-        data = data.continuing(parent["sample"], parent["drawn"])
-        first = parent["sample"] + identity["skip"] * batch
+        for leg in _legs(phase, parent, parent["step"]):
+            alike = parent["identity"]["length"] == identity["length"]
+            yield leg if alike else replace(leg, data=replace(leg.data, sources={}))
+        at = position(parent, identity["length"])
+        data = data.continuing(at["sample"], at["drawn"])
+        first = at["sample"] + identity["skip"] * batch
         yield Leg(parent["step"], last, first, batch, data, padding)
     else:
         yield Leg(0, last, 0, batch, data, padding)
@@ -212,7 +212,8 @@ def _from_lock(phase: str) -> History:
         _, row, rows = found.rows_of(found.done)[-1]
         ids = files.read_json(model / paths.PROBE)["ids"]
         if rows.row(row)[INPUTS, : len(ids)].tolist() == ids:
-            return found
+            best = files.read_json(paths.METRICS / f"{phase}.json").get("best_step")
+            return replace(found, done=best or found.done)
     gap = (
         f"{model} was not made from today's data, or not as {paths.LOCK} says, and its run is "
         f"not in {short(paths.scratch())}. So its steps cannot be traced, and it may hold other "
@@ -227,25 +228,25 @@ def _locked_facts(phase: str) -> Facts:
     values = dvc_files.params_of(stage)
     if any(path.is_relative_to(paths.SPECS.parent) for path in outdated(phase)):
         raise UserError("its data has changed")
-    identity, lineage = {"seed": values["seed"], "steps": figures["steps"]}, {}
+    skip, lineage = (
+        values.get(f"{phase}.skip_steps", 0),
+        {"parent": parent_of(phases.PHASES[phase])},
+    )
+    identity = {"seed": values["seed"], "steps": figures["steps"], "skip": skip}
     if phase == phases.PRETRAIN.name:
-        identity |= {
-            "length": values["model.length"],
-            "masks": values["pretrain.document_masks"],
-            "skip": values["pretrain.skip_steps"],
-        }
-        lineage = runs.lineage()
+        identity |= {"length": values["model.length"], "masks": values["pretrain.document_masks"]}
         if files.read_json(paths.MODEL_SPEC)["name"]:
             identity["model.start"] = None
     sources, identity["tokens"] = _on_disk(phase, identity)
-    mix = values.get("pretrain.mix")
+    mix = values.get(f"{phase}.mix")
     identity["mix"] = {name: mix[name] if mix else len(rows) for name, rows in sources.items()}
     if not sources:
         raise UserError("it has no data")
-    length = next(iter(sources.values())).length
+    length = identity["length"] = next(iter(sources.values())).length
     steps, rows = figures["steps"], figures["tokens"] // length
     if parent := lineage.get("parent"):
-        steps, rows = steps - parent["step"], rows - parent["sample"] + parent["skipped"]
+        at = position(parent, length)
+        steps, rows = steps - parent["step"], rows - at["sample"] + at["skipped"]
     batch = rows // steps if values["trial"] else values[f"{phase}.batch"]
     if not 0 <= steps * batch - rows < batch:
         raise UserError("its figures are of another run")

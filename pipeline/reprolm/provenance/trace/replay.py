@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
+from reprolm.config.pipeline import Params
 from reprolm.core import files, marks, params, paths, phases
 from reprolm.core.errors import Stopped, UserError, say
 from reprolm.data.rows.vocabulary import Vocabulary
@@ -30,7 +31,6 @@ from reprolm.runtime.world import World
 from reprolm.train.loop import checkpoint, loop
 from reprolm.train.loop.ranks import explaining_out_of_memory, launch_job
 from reprolm.train.loop.runs import KERNELS, REFERENCES, RUN_FACTS, Run, short, start_digest
-from reprolm.train.loop.settings import PhaseSettings
 from reprolm.train.loop.training_job import Branch, Job
 from reprolm.train.phases.objectives import objective_of
 
@@ -62,9 +62,12 @@ def replay(history: History, first: int | None, tolerance: float) -> Outcome:
         job = _job(history, run, leg, conditions)
         if first:
             job = replace(job, branch=Branch(start, first, leg.sample(first)))
-        if not first or (
+        unreferenced = (
             phases.PHASES[history.phase].pairs and not (copy.folder / REFERENCES).is_dir()
-        ):
+        )
+        if run.base.is_dir():
+            job = replace(job, start=run.base)
+        elif not first or job.lora or unreferenced:
             job = replace(job, start=_starting_model(history.phase, run.facts()["identity"]))
 
         say(f"Replaying steps {first + 1:,} to {last:,} of {short(run.folder)}")
@@ -80,7 +83,7 @@ def replay(history: History, first: int | None, tolerance: float) -> Outcome:
         outcome = _compare(copy.checkpoint(last), kept, before, reason, tolerance)
         sentence = f"{short(run.checkpoint(last))}, trained again from step {first:,}, "
         outcome = replace(outcome, sentence=sentence + outcome.sentence)
-        if last == leg.last and made_model(history.phase, run):
+        if made_model(history.phase, run) and last == run.chosen_step():
             return _against_model(outcome, job, kept)
         return outcome
 
@@ -110,7 +113,7 @@ def _stretch(history: History, first: int | None) -> tuple[Leg, int, int]:
 
 def _starting_checkpoint(run: Run, leg: Leg, step: int) -> Path:
     if step == leg.after:
-        return paths.local(run.facts()["lineage"]["parent"]["name"])
+        return paths.stored(run.facts()["lineage"]["parent"]["name"])
     return run.checkpoint(step)
 
 
@@ -134,10 +137,11 @@ def _starting_model(phase: str, identity: Facts) -> Path | None:
 def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
     """The run's job, rebuilt from its identity and a checkpoint's conditions."""
     identity = run.facts()["identity"]
-    recorded = marks.values_before(PhaseSettings) | identity | conditions
+    kind: Any = params.section(Params, history.phase)
+    recorded = marks.values_before(kind) | identity | conditions
     # The identity's `tokens` is a checksum, not the setting. Only the stop needs a checkpoint.
     changes = {"tokens": None, "checkpoint_every": leg.last, "checkpoint_minutes": None}
-    phase = params.select(PhaseSettings, recorded | changes)
+    phase = params.select(kind, recorded | changes)
     parallel = params.validate(
         ParallelSettings, params.select(ParallelSettings, conditions), run.folder
     )
@@ -159,7 +163,7 @@ def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
         lr=identity["lr"],
         steps=leg.last,
         padding=leg.padding,
-        phase=params.validate(PhaseSettings, phase, run.folder),
+        phase=params.validate(kind, phase, run.folder),
         parallel=parallel,
         # A stated peak spares the measuring of one.
         hardware=HardwareSettings(
@@ -203,7 +207,7 @@ def _compare(
     replayed: Path, kept: Path, before: Weights, reason: str | None, tolerance: float
 ) -> Outcome:
     shapes = checkpoint.shapes(replayed)
-    if shapes != checkpoint.shapes(kept):
+    if not shapes.items() <= checkpoint.shapes(kept).items():  # Release 0.1 kept frozen ones too.
         return Outcome(False, "does not have the same tensors.")
     facts = [files.read_json(folder / paths.CHECKPOINT_FACTS) for folder in (replayed, kept)]
     for key in ("step", "sample", "drawn", "identity"):
@@ -239,6 +243,8 @@ def _against_model(outcome: Outcome, job: Job, kept: Path) -> Outcome:
     """Also check that the phase's model holds the weights of the last checkpoint."""
     model = paths.MODELS / job.name
     names = [name for name, _ in architecture.skeleton(job.config).named_parameters()]
-    unequal = _unequal(stored_weights(job.config, model), checkpoint.weights_in(kept), names)
+    unequal = _unequal(
+        stored_weights(job.config, model), checkpoint.weights_in(kept, job.start), names
+    )
     verdict = f"differs from it in {unequal[0]}" if unequal else "holds that checkpoint's weights"
     return Outcome(outcome.passed and not unequal, f"{outcome.sentence} {model} {verdict}.")

@@ -1,7 +1,7 @@
 """The one checkpoint format: `torch.distributed.checkpoint`, keyed by Hugging Face parameter name.
 
 `checkpoint.json` beside the tensors holds the format version, the step, the data position, the
-conditions that a replay must repeat, and a checksum of every file.
+conditions that a replay must repeat, and a checksum of every file. What LoRA freezes is left out.
 """
 
 import errno
@@ -11,21 +11,23 @@ import os
 import pickle
 import shutil
 import warnings
+from functools import cache
 from pathlib import Path
 
 import torch
 import torch.distributed.checkpoint as dcp
 import xxhash
 from torch import Tensor
+from transformers import AutoConfig
 
 from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.core.paths import CHECKPOINT_FACTS
 from reprolm.model.lora import Lora
-from reprolm.model.weights import Weights
+from reprolm.model.weights import Weights, stored_weights
 from reprolm.runtime.world import World
 from reprolm.train.loop.checkpoint_reader import Reader
-from reprolm.train.loop.runs import CHECKPOINT_FORMAT
+from reprolm.train.loop.runs import CHECKPOINT_FORMAT, Run
 
 
 def cause_of(error: BaseException) -> str:
@@ -105,7 +107,17 @@ def tensors_in(folder: Path) -> Weights:
     return read
 
 
-def weights_in(folder: Path) -> Weights:
-    """The model's tensors, with any adapters merged."""
-    read, lora = tensors_in(folder), files.read_json(folder / CHECKPOINT_FACTS)["identity"]["lora"]
-    return Lora(**lora).merged(read, shapes(folder)) if lora else read
+def lora_of(folder: Path) -> Lora | None:
+    facts = files.read_json(folder / CHECKPOINT_FACTS)["identity"]["lora"]
+    return Lora(**facts) if facts else None
+
+
+def weights_in(folder: Path, base: Path | None = None) -> Weights:
+    """The model's tensors, with any adapters merged into the frozen ones of the run's `base`."""
+    read, names, base = tensors_in(folder), shapes(folder), base or Run(folder.parent).base
+    frozen = cache(lambda: stored_weights(AutoConfig.from_pretrained(base), base))
+
+    def unmerged(name: str) -> Tensor:
+        return read(name) if name in names else frozen()(name).float()
+
+    return lora.merged(unmerged, names) if (lora := lora_of(folder)) else read

@@ -36,7 +36,7 @@ class DeepSpeedEngine(Engine):
         self._deepspeed = _import_deepspeed(world.device)
         self._shapes = {name: weight.shape for name, weight in self.network.named_weights()}
         decayed = {name for name, weight in self.network.named_weights() if decays(weight)}
-        start = self._start = job.starting_weights()
+        start = job.starting_weights()
         self._fill(start)
         self._weights = {name: w for name, w in self.network.named_weights() if w.requires_grad}
         if self.network.expert_layers:
@@ -143,11 +143,7 @@ class DeepSpeedEngine(Engine):
                 tensor = access.safe_get_full_optimizer_state(self._weights[name], kind)
             if owner == self.world.rank:
                 state[key] = tensor.detach().to("cpu", copy=True)
-        # DeepSpeed keeps no fp32 copy of what LoRA freezes.
-        frozen = [name for name in self._shapes if name not in self._weights]
-        return state | {
-            name: self._start(name).float() for name in frozen[self.world.rank :: self.world.size]
-        }
+        return state
 
     @torch.no_grad()
     def restore(self, read_into: Callable[[State], None]) -> None:

@@ -110,7 +110,7 @@ class Engine(ABC):
 
     @abstractmethod
     def state(self) -> State:
-        """This rank's part of the fp32 weights and optimizer state, by checkpoint key."""
+        """This rank's part of the trained weights and optimizer state, by checkpoint key."""
 
     @abstractmethod
     def restore(self, read_into: Callable[[State], None]) -> None:

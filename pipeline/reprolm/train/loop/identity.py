@@ -4,7 +4,7 @@ Every setting that the stage reads is in it, unless a mark of `core/marks.py` sa
 """
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from reprolm.core import marks
@@ -32,10 +32,12 @@ def identity_of(job: Job, inputs: Inputs) -> dict[str, Any]:
         "length": job.data.length,
         "masks": job.masked,
         "steps": job.steps,
-        "lora": job.lora and asdict(job.lora),
+        "lora": job.lora and job.lora.facts(),
     }
     if job.padding:  # A run of full batches has no such entry, whichever release made it.
         derived["padding"] = job.padding
+    if job.keep_best:
+        derived["best"] = {"every": job.val_every, "tokens": job.phase.val_tokens}
     # The job's copy of the section has the values for a trial, and for `precision: auto`.
     settings, identity = inputs.settings.model_copy(update={job.name: job.phase}), dict(derived)
     for key, value in marks.counted(settings, derived):

@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from reprolm.core import files
 from reprolm.core.errors import Stopped
 from reprolm.core.journal import Journal
 from reprolm.runtime.world import World
-from reprolm.train.loop.batches import open_batches
+from reprolm.train.loop.batches import Batches, open_batches
 from reprolm.train.loop.engine import Engine, Figures
 from reprolm.train.loop.monitor import Monitor
 from reprolm.train.loop.readback import Flags
@@ -41,7 +42,7 @@ def train(
     with closing(checkpoints), Monitor(engine, run.log, journal, start) as monitor:
         if world.any(world.leads and _owes_validation(job, run, start))[0]:
             with monitor.paused():
-                monitor.record(start, validate(engine, batches))
+                _validate(start, engine, batches, checkpoints, monitor)
         queue = _Queue(world, monitor, checkpoints)
         for step in range(start, job.steps):
             world.alive()
@@ -55,28 +56,46 @@ def train(
                 if flags.written:
                     checkpoints.finish()
                 if _validates(job, done) and not stop:
-                    monitor.record(done, validate(engine, batches))
+                    _validate(done, engine, batches, checkpoints, monitor)
                 if stop or flags.overdue or checkpoints.due(done):
                     checkpoints.save(done, wait=stop or done == job.steps)
             if stop:
                 raise Stopped(f"{job.name}: saved step {done} and stopped. `dvc repro` resumes.")
-        final, sample = validate(engine, batches), probe(engine)
-        checkpoints.require_finite(job.steps, {**final, "loss": sample["loss"]})
-        monitor.record(job.steps, final)
+        final = _outcome(job.steps, engine, validate(engine, batches))
+        figures = {**final["validation"], "loss": final["probe"]["loss"]}
+        checkpoints.require_finite(job.steps, figures)
+        monitor.record(job.steps, final["validation"])
     if world.leads:
-        outcome = {"validation": final, "val_tokens": job.phase.val_tokens, "probe": sample}
-        files.write_json(run.outcome, outcome)
+        passed_over = checkpoints.best and not checkpoints.is_best(figures["val_loss"])
+        files.write_json(run.outcome, checkpoints.best if passed_over else final)
+
+
+def _validate(
+    done: int, engine: Engine, batches: Batches, checkpoints: Checkpoints, monitor: Monitor
+) -> None:
+    figures = validate(engine, batches)
+    if (
+        done > engine.job.first_step
+        and engine.job.keep_best
+        and checkpoints.is_best(figures["val_loss"])
+    ):
+        checkpoints.save_best(_outcome(done, engine, figures))
+    monitor.record(done, figures)  # Last, so that a kill before it leaves the validation owed.
+
+
+def _outcome(done: int, engine: Engine, validation: Figures) -> dict[str, Any]:
+    tokens = engine.job.phase.val_tokens
+    return {"step": done, "validation": validation, "val_tokens": tokens, "probe": probe(engine)}
 
 
 def _validates(job: Job, done: int) -> bool:
-    return done % job.phase.val_every == 0 and done < job.steps
+    return done % job.val_every == 0 and done < job.steps
 
 
 def _owes_validation(job: Job, run: Run, start: int) -> bool:
-    """Whether the run stopped at a validation step: it then saves without validating."""
-    if not (_validates(job, start) and start in run.steps()):
-        return False
-    return not any(entry["step"] == start and "val_loss" in entry for entry in read_log(run.log))
+    """Whether trained weights have yet to take a step, or the run stopped at a validation step."""
+    due = bool(job.start or job.branch) if start == job.first_step else _validates(job, start)
+    return due and not any(e["step"] == start and "val_loss" in e for e in read_log(run.log))
 
 
 def make_engine(job: Job, world: World) -> Engine:

@@ -1,5 +1,6 @@
 """What the loop minimises. Pretraining and SFT differ only in their rows, so they share one."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -21,14 +22,16 @@ class Objective(Loss, Protocol):
         """How many things in this batch the loss is a mean over."""
 
 
+@dataclass(frozen=True)
 class NextToken:
-    """The cross-entropy of each token that has a target."""
+    """The cross-entropy of each token that has a target. Validation leaves out the z-loss."""
 
+    z_loss: float = 0.0
     figures = ("loss",)
 
     def units(self, batch: Batch) -> Tensor:
         return (batch.rows[:, TARGETS] >= 0).sum()
 
     def sums(self, head: Scorer, hidden: Tensor, batch: Batch) -> Tensor:
-        targets = batch.host[:, TARGETS]
-        return head(hidden, targets, torch.ones_like(targets))[0][None]
+        targets, z_loss = batch.host[:, TARGETS], self.z_loss * torch.is_grad_enabled()
+        return head(hidden, targets, torch.ones_like(targets), z_loss)[0][None]

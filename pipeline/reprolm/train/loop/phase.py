@@ -1,5 +1,7 @@
 """A training phase from end to end: find its run, launch the ranks, write the stage's outputs."""
 
+import json
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,12 +15,13 @@ from reprolm.core.journal import Journal
 from reprolm.core.stage import Stage
 from reprolm.data.rows.vocabulary import copy_tokenizer
 from reprolm.model import architecture, transformers_loading
+from reprolm.model.gradient_check import check_gradient
 from reprolm.model.stock_check import check_against_stock
 from reprolm.model.weights import inherit_generation, write_model
 from reprolm.runtime import hardware, leases
 from reprolm.runtime.launch import ranks_here
 from reprolm.runtime.world import World
-from reprolm.train.loop import checkpoint, loop, outputs, runs
+from reprolm.train.loop import checkpoint, lineage, loop, outputs, runs
 from reprolm.train.loop.checks import Checks
 from reprolm.train.loop.identity import Inputs, identity_of
 from reprolm.train.loop.planning import check_shape, on_device
@@ -36,6 +39,7 @@ def run_phase(stage: Stage, job: Job, inputs: Inputs, checks: Checks) -> None:
         )
         _track(stage, run, conditions)
         _store_config(job, run)
+        _inherit_curves(job, run, stage.journal)
         parameters = architecture.skeleton(job.config).num_parameters()
         _introduce(job, parameters, device)
         checks.check_disk(job, run)
@@ -56,6 +60,7 @@ def _settle(job: Job, checks: Checks) -> tuple[Job, torch.device]:
     device = hardware.pick_device(job.hardware.device, ranks - 1, lease=True)
     check_shape(job)
     check_against_stock(job.config, job.data.length, job.masked)
+    check_gradient()
     if job.phase.warmup >= max(job.steps, 2):
         warn(
             f"{job.name}.warmup is {job.phase.warmup:g} steps and the run has {job.steps}, so it "
@@ -94,6 +99,22 @@ def _store_config(job: Job, run: runs.Run) -> None:
         inherit_generation(job.start, folder)
     # A tokenizer that export would refuse is refused before training.
     transformers_loading.load_tokenizer(run.model)
+    if job.lora and job.start and not run.base.exists():
+        with files.atomic(run.base) as folder:
+            for path in (job.start / "config.json", *job.start.glob("model*.safetensors")):
+                files.link_or_copy(path, folder / path.name)
+
+
+def _inherit_curves(job: Job, run: runs.Run, journal: Journal) -> None:
+    """Begin a branch's log with its parent's, up to the step at which they part."""
+    if job.branch and not run.log.exists():
+        theirs = runs.read_log(runs.Run(job.branch.checkpoint.parent).log)
+        entries = [entry for entry in theirs if entry["step"] <= job.branch.step]
+        if entries and entries[-1]["step"] == job.branch.step:  # The branch validates it afresh.
+            entries[-1] = {k: v for k, v in entries[-1].items() if not k.startswith("val_")}
+        for entry in entries:
+            journal.log(int(entry["step"]), {k: v for k, v in entry.items() if k != "step"})
+        files.write_text(run.log, "\n".join(map(json.dumps, entries)))
 
 
 def _introduce(job: Job, parameters: int, device: torch.device) -> None:
@@ -120,7 +141,7 @@ def _is_complete(job: Job, run: runs.Run) -> bool:
         run.facts()["finished"]
         and run.outcome.exists()
         and files.read_json(run.outcome)["val_tokens"] == job.phase.val_tokens
-        and checkpoint.damage(run.checkpoint(job.steps), World(torch.device("cpu"))) is None
+        and checkpoint.damage(run.checkpoint(run.chosen_step()), World(torch.device("cpu"))) is None
     )
 
 
@@ -144,9 +165,15 @@ def _rank(
 
 
 def _write_model(job: Job, run: runs.Run) -> None:
-    """Write the last checkpoint as the phase's Hugging Face folder."""
-    phase, weights = phases.PHASES[job.name], checkpoint.weights_in(run.checkpoint(job.steps))
-    write_model(files.fresh_folder(phase.model), job.config, weights)
+    """Write the checkpoint that the run passes on as the phase's Hugging Face folder."""
+    phase, chosen = phases.PHASES[job.name], run.checkpoint(run.chosen_step())
+    if job.keep_best:  # It may have lain on the disk for days.
+        checkpoint.require_whole(chosen, World(torch.device("cpu")))
+    write_model(files.fresh_folder(phase.model), job.config, checkpoint.weights_in(chosen))
+    if job.lora:
+        job.lora.save(phase.model, checkpoint.tensors_in(chosen), checkpoint.shapes(chosen))
+    legs = lineage.of_checkpoint(job.name, runs.facts_of(chosen))
+    files.write_json(phase.model / paths.LINEAGE, legs)
     copy_tokenizer(paths.TOKENIZER, phase.model, template=phase.chat)
     inherit_generation(job.start, phase.model)
     files.write_json(phase.model / paths.PROBE, files.read_json(run.outcome)["probe"])
@@ -158,10 +185,20 @@ def _record(stage: Stage, job: Job, run: runs.Run, parameters: int) -> None:
     outputs.write_curves(job.name, log)
     figures = {
         **files.read_json(run.outcome)["validation"],
-        **outputs.summary(log),
+        **outputs.summary([e for e in log if e["step"] > job.first_step]),
         "parameters": parameters,
         "steps": job.steps,
         "tokens": (job.sample(job.steps) - job.skipped) * job.data.length,
         "epochs": job.epochs(),
     }
+    for entry in (e for e in log if e["step"] == job.first_step and "val_loss" in e):
+        figures["val_loss_before"] = entry["val_loss"]
+    if job.keep_best:
+        figures["best_step"] = run.chosen_step()
+        say(f"{job.name}: passing on step {figures['best_step']:,}, which validated best")
+    if figures.get("val_loss", 0) > figures.get("val_loss_before", math.inf):
+        warn(
+            f"{job.name} has raised the held-out loss from {figures['val_loss_before']:.3f} to "
+            f"{figures['val_loss']:.3f}. Try a lower learning rate."
+        )
     stage.record(figures, {int(e["step"]): e["tokens_per_second"] for e in log if "loss" in e})

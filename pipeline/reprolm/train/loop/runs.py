@@ -6,9 +6,11 @@ A fingerprint gets a second run when its first has finished and the code changes
 """
 
 import json
+import os
 import shlex
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,14 +44,50 @@ class Run:
         return self.folder / "model"
 
     @property
+    def base(self) -> Path:
+        """With LoRA, links to the starting model, whose frozen weights no checkpoint repeats."""
+        return self.folder / "base"
+
+    @property
     def outcome(self) -> Path:
-        """The final validation and the probe, written after the last step."""
+        """The step that is passed on, with its validation and probe. Written after the last."""
         return self.folder / "outcome.json"
+
+    @property
+    def best_outcome(self) -> Path:
+        return self.folder / "best.json"
+
+    @property
+    def phase(self) -> str:
+        return self.folder.parents[1].name
+
+    def best(self) -> Facts | None:
+        """The outcome of the best step so far, while its checkpoint is there."""
+        found = files.read_json(self.best_outcome) if self.best_outcome.exists() else None
+        return found if found and found["step"] in self.steps() else None
+
+    def chosen_step(self) -> int:
+        """The step whose weights a run that has ended passes on."""
+        return files.read_json(self.outcome).get("step", self.facts()["identity"]["steps"])
+
+    def made(self, model: Path) -> bool:
+        """Return whether this run produced a saved model, by comparing probe losses."""
+        with suppress(UserError):
+            return files.read_json(self.outcome)["probe"] == files.read_json(model / paths.PROBE)
+        return False
+
+    def before_decay(self) -> int | None:
+        """The step of the checkpoint that a wsd run keeps from before its decay."""
+        kept = (
+            step for step in self.steps() if facts_of(self.checkpoint(step)).get("before_decay")
+        )
+        return next(kept, None)
 
     def create(self, identity: Facts, conditions: Facts, lineage: Facts) -> None:
         facts = {
             "format": RUN_FORMAT,
             "key": uuid.uuid4().hex,
+            "experiment": os.environ.get("DVC_EXP_NAME"),
             "finished": False,
             "muon_by_gram": True,
             "identity": identity,
@@ -82,19 +120,22 @@ class Run:
         facts, earlier = self.facts(), [other for other in self.steps() if other < step]
         conditions, since = {**facts["conditions"][-1], **machine}, 0
         if earlier:
-            before = _facts_of(self.checkpoint(earlier[-1]))
+            before = facts_of(self.checkpoint(earlier[-1]))
             since = before["since"] if before.get("conditions") == conditions else earlier[-1]
         lineage = facts["lineage"]
         return {"conditions": conditions, "since": since, "kernels": KERNELS, "lineage": lineage}
 
     def surplus(self, last: int, milestones: bool = False) -> dict[Path, str | None]:
-        """The checkpoints that are neither among the newest nor kept for good.
+        """The checkpoints that are neither among the newest, nor the best, nor kept for good.
 
         With each comes what names it in `branch_from`, if anything does. It must then stay.
         """
         older = self.steps()[:-last] if last else self.steps()
-        found = [f for f in map(self.checkpoint, older) if milestones or not _is_milestone(f)]
-        named = _branch_points() if found else {}
+        if not milestones:
+            best = self.best() or {}
+            older = [s for s in older if s != best.get("step") and not _stays(self.checkpoint(s))]
+        found = list(map(self.checkpoint, older))
+        named = branch_points() if found else {}
         return {folder: named.get(folder.resolve()) for folder in found}
 
     def prune(self, last: int, milestones: bool = False) -> None:
@@ -106,22 +147,22 @@ class Run:
             files.remove(folder)
 
 
-def _branch_points() -> dict[Path, str]:
+def branch_points() -> dict[Path, str]:
     """Each checkpoint that the settings branch from, or a run that may resume or be replayed."""
     names = list(branch_names())
     for run in all_runs():
         facts = run.facts()
         if (parent := facts["lineage"].get("parent")) and (not facts["finished"] or run.steps()):
             names.append((parent["name"], str(short(run.folder))))
-    return {paths.local(str(name)).resolve(): place for name, place in reversed(names) if name}
+    return {paths.stored(str(name)).resolve(): place for name, place in reversed(names) if name}
 
 
-def _is_milestone(checkpoint: Path) -> bool:
-    """Whether `keep_every` marked it when it was saved. A later value does not undo that."""
-    return bool(_facts_of(checkpoint).get("kept"))
+def _stays(checkpoint: Path) -> bool:
+    """Whether `keep_every` or wsd marked it when it was saved. Later settings do not undo that."""
+    return any(map(facts_of(checkpoint).get, ("kept", "before_decay")))
 
 
-def _facts_of(checkpoint: Path) -> dict[str, Any]:
+def facts_of(checkpoint: Path) -> dict[str, Any]:
     """Empty for a damaged checkpoint."""
     try:
         return files.read_json(checkpoint / CHECKPOINT_FACTS)
@@ -136,13 +177,6 @@ def source_checksums() -> dict[str, str]:
         source: files.digest([manifest["files"][f"{shard['path']}.bin"] for shard in shards])
         for source, shards in manifest["splits"]["train"].items()
     }
-
-
-def lineage() -> dict[str, Any]:
-    """What `trace` needs beyond a pretraining run's identity: its sources, and its parent."""
-    branch = files.read_json(paths.BRANCH_SPEC)
-    parent = branch["name"] and {"name": branch["name"], **branch["facts"]}
-    return {"sources": source_checksums(), "parent": parent}
 
 
 def short(path: Path) -> Path:
@@ -164,7 +198,8 @@ def read_log(log: Path) -> list[dict[str, float]]:
 
 def start_digest(model: Path) -> str:
     """A checksum of what training reads in a model's folder."""
-    inside = (path for path in model.iterdir() if path.name not in (paths.PROBE, generation.NAME))
+    unread = (paths.PROBE, paths.LINEAGE, paths.LORA, generation.NAME)
+    inside = (path for path in model.iterdir() if path.name not in unread)
     checksums = {path.name: files.sha256(path) for path in inside}
     return files.digest(checksums | {config_file.NAME: config_file.checksum(model)})
 
@@ -208,10 +243,11 @@ def open_run(
 
 
 def _reusable(run: Run, codes: list[str]) -> bool:
-    """Whether one of these codes finished the run, and its last checkpoint is still there."""
+    """Whether one of these codes finished the run, and its last and best checkpoints are there."""
     facts = run.facts()
     same_code = facts["conditions"][-1]["code"] in codes
-    return facts["finished"] and same_code and facts["identity"]["steps"] in run.steps()
+    needed = {facts["identity"]["steps"], *([run.chosen_step()] if run.outcome.exists() else [])}
+    return facts["finished"] and same_code and needed <= set(run.steps())
 
 
 def _reuse_notice(run: Run, conditions: Facts) -> str:
@@ -230,6 +266,7 @@ def _resume(phase: str, run: Run, conditions: Facts) -> None:
         attempts.forget(run.folder)
         if history[-1] != conditions:
             files.remove(run.folder / REFERENCES)
+            files.remove(run.log)  # With its validation of step 0.
         run.update(conditions=[conditions])
     elif history[-1] != conditions:
         say(f"{phase}: resuming under another {_differences(history[-1], conditions)}.")

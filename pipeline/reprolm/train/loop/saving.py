@@ -4,14 +4,16 @@ import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from reprolm.core import phases
+from reprolm.core import files
 from reprolm.core.errors import UserError, say, warn
 from reprolm.train.loop import checkpoint
 from reprolm.train.loop.checkpoint_writer import Writer
 from reprolm.train.loop.engine import Engine, Figures
 from reprolm.train.loop.optimizer import local
 from reprolm.train.loop.runs import Run
+from reprolm.train.loop.schedule import Schedule
 
 
 class Checkpoints:
@@ -23,12 +25,19 @@ class Checkpoints:
         self._thread = ThreadPoolExecutor(1)
         self._writer: Writer | None = None
         self._pruning: Future[None] | None = None
+        self._newest = 0
+        schedule = Schedule(self._job.lr, self._job.steps, self._job.phase)
+        self._stable = schedule.steps - schedule.decay if schedule.phase.schedule == "wsd" else None
+        """The last step before a wsd decay, from which a longer run can branch."""
+        self.best: dict[str, Any] | None = None
+        """With `keep_best`, the outcome of the best step so far."""
 
     def resume(self) -> int:
         """Load the newest whole checkpoint, or else the one to branch from. Returns its step."""
         for step in reversed(steps := self._world.gather(self._run.steps())[0]):
             folder = self._run.checkpoint(step)
             if (fault := checkpoint.damage(folder, self._world)) is None:
+                self._newest, self.best = step, self._world.gather(self._run.best())[0]
                 return self._load(folder, step, "resuming")
             if self._world.leads:
                 aside = folder.with_name(f"damaged-{folder.name}-{time.time_ns()}")
@@ -55,7 +64,7 @@ class Checkpoints:
     def due(self, done: int) -> bool:
         phase = self._job.phase
         intervals = (phase.checkpoint_every, phase.keep_every, self._job.steps)
-        return any(every and done % every == 0 for every in intervals)
+        return done == self._stable or any(every and done % every == 0 for every in intervals)
 
     def overdue(self) -> bool:
         minutes = self._job.phase.checkpoint_minutes
@@ -64,10 +73,13 @@ class Checkpoints:
     def save(self, done: int, wait: bool) -> None:
         """Save this step. Without `wait` a copy is written in a thread, and needs a `finish`."""
         self._settle()
-        job, sample = self._job, self._job.sample(done)
+        if done == self._newest:
+            return
+        job, sample, self._newest = self._job, self._job.sample(done), done
         facts = {
             "step": done,
             "kept": bool(job.phase.keep_every and done % job.phase.keep_every == 0),
+            "before_decay": done == self._stable,
             "sample": sample,
             "skipped": job.skipped,
             "drawn": job.data.drawn(sample),
@@ -85,6 +97,16 @@ class Checkpoints:
         self._saved = time.monotonic()
         if wait:
             self._settle()
+
+    def is_best(self, loss: float) -> bool:
+        return loss < (self.best["validation"]["val_loss"] if self.best else math.inf)
+
+    def save_best(self, outcome: dict[str, Any]) -> None:
+        """The earlier best stays on disk until this one is whole."""
+        self.save(outcome["step"], wait=True)
+        self.best = outcome
+        if self._world.leads:
+            files.write_json(self._run.best_outcome, outcome)
 
     def written(self) -> bool:
         return self._writer is not None and self._writer.written()
@@ -119,11 +141,9 @@ class Checkpoints:
                 advice = "Lower the learning rate."
                 if kept:
                     advice = (
-                        f"The last good checkpoint is {self._run.checkpoint(kept[-1])}. {advice}"
-                    )
-                if kept and self._job.name == phases.PRETRAIN.name:
-                    advice += (
-                        f" Or branch from it, with pretrain.skip_steps={done - kept[-1]} or more."
+                        f"The last good checkpoint is {self._run.checkpoint(kept[-1])}. {advice} "
+                        f"Or branch from it, with {self._job.name}.skip_steps={done - kept[-1]} or "
+                        "more."
                     )
                 raise UserError(f"{name} is {value} at step {done}. {advice}")
 

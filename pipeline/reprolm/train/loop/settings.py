@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationError, WrapValidator, model_validator
 
 from reprolm.core.marks import HARMLESS, Through
-from reprolm.core.params import Above0, Count, Positive, Settings, Share
+from reprolm.core.params import Above0, Count, Name, Positive, Settings, Share
 from reprolm.runtime.settings import ParallelSettings
 
 Rate = Annotated[float, Field(gt=0, lt=1)]
@@ -59,12 +59,16 @@ class PhaseSettings(Settings):
     """The torch.compile mode."""
     recompute: Annotated[bool, HARMLESS] = False
     """Recompute each layer in the backward pass, to save memory."""
+    mix: Annotated[dict[Name, Annotated[float, Field(ge=0)]] | None, Through("mix")] = None
+    """A weight for each source, as its share of the sequences; null weighs them by their size."""
+    skip_steps: Annotated[Count, Through("skip")] = 0
+    """With branch_from: leave out this many batches, to pass a loss spike."""
     val_tokens: Annotated[Positive, HARMLESS] = 1_000_000
     """Validation reads at most about this many tokens of each source."""
-    val_every: Annotated[Positive, HARMLESS] = 1000
-    """Steps between validations. This and the keys below rerun nothing."""
+    val_every: Annotated[Above0, HARMLESS] = 1000
+    """Steps between validations; below 1, a share of the run."""
     log_every: Annotated[Positive, HARMLESS] = 10
-    """Steps between points of the curves."""
+    """Steps between points of the curves. This and the next four keys rerun nothing."""
     checkpoint_every: Annotated[Positive, HARMLESS] = 1000
     """Steps between checkpoints."""
     checkpoint_minutes: Annotated[Above0 | None, HARMLESS] = 30.0
@@ -83,6 +87,13 @@ class PhaseSettings(Settings):
                 f"the others to null (set now: {', '.join(chosen) or 'none'})."
             )
         return self
+
+
+class BranchFrom(Settings):
+    """Only resolve reads this key. A stage reads the spec that it pins."""
+
+    branch_from: str | None = None
+    """A checkpoint to go on from, with its optimizer state and data position; or last."""
 
 
 def check_layout(name: str, phase: PhaseSettings, parallel: ParallelSettings) -> None:

@@ -47,8 +47,7 @@ class TorchEngine(Engine):
             mesh = init_device_mesh(world.device.type, shape, mesh_dim_names=names)
             self._shard(mesh)
         self._compile()
-        self._all = self._fill()
-        self._weights = {name: weight for name, weight in self._all.items() if weight.requires_grad}
+        self._weights = {name: w for name, w in self._fill().items() if w.requires_grad}
         if world.size > 1:
             self._connect(mesh)
         self._optimizer = Optimizer(
@@ -189,7 +188,7 @@ class TorchEngine(Engine):
         return norm
 
     def state(self) -> State:
-        weights = {name: weight.detach() for name, weight in self._all.items()}
+        weights = {name: weight.detach() for name, weight in self._weights.items()}
         return weights | self._optimizer.state
 
     def restore(self, read_into: Callable[[State], None]) -> None:

@@ -54,6 +54,8 @@ class Job:
     branch: Branch | None = None
     padding: int = 0
     """Blank rows at the end of the last batch. They are no samples, and carry no weight."""
+    keep_best: bool = False
+    """Whether the validated step with the lowest loss is passed on, rather than the last."""
     zero_init: bool = False
     base_width: int | None = None
     muon_by_gram: bool = True
@@ -70,6 +72,15 @@ class Job:
         """The number of a step's first sample. It is all that a resume needs to find its data."""
         first_step, first = (self.branch.step, self.branch.sample) if self.branch else (0, 0)
         return first + (step - first_step) * self.phase.batch - self.padding * (step == self.steps)
+
+    @property
+    def first_step(self) -> int:
+        return self.branch.step if self.branch else 0
+
+    @property
+    def val_every(self) -> int:
+        every = self.phase.val_every
+        return max(1, round(every * self.steps if every < 1 else every))
 
     @property
     def skipped(self) -> int:

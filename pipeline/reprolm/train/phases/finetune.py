@@ -6,10 +6,11 @@ from reprolm.data.rows import chat_rows
 from reprolm.data.rows.vocabulary import TEMPLATE, Vocabulary
 from reprolm.model import architecture
 from reprolm.model.lora import Lora
+from reprolm.train.loop.branching import scheduled
 from reprolm.train.loop.identity import Inputs
 from reprolm.train.loop.mixture import Mixture
 from reprolm.train.loop.objective import Objective
-from reprolm.train.loop.planning import count_padding, count_steps, for_trial
+from reprolm.train.loop.planning import for_trial
 from reprolm.train.loop.runs import start_digest
 from reprolm.train.loop.training_job import Job
 from reprolm.train.phases.finetune_settings import FineTuneParams, FineTuning
@@ -27,29 +28,33 @@ def plan(kind: phases.Phase, settings: FineTuneParams, objective: Objective) -> 
             f"Set {name}.lora_embeddings=true."
         )
     vocabulary = Vocabulary.load(paths.TOKENIZER)
-    sizes = {source: len(rows) for source, rows in sources.items()}
-    data, rows = Mixture(sources, sizes, settings.seed), sum(sizes.values())
+    weights = {each: phase.mix[each] if phase.mix else len(rows) for each, rows in sources.items()}
+    if not any(weights.values()):
+        raise UserError(f"no source with a weight in {name}.mix has a record to train on.")
     job = Job(
         name=name,
         config=architecture.from_folder(start, vocabulary),
         start=start.absolute(),
-        data=data,
+        data=Mixture(sources, weights, settings.seed),
         val=chat_rows.open_chats(name, "val"),
         masked=True,
         token_bytes=vocabulary.token_bytes,
         lr=phase.lr,
-        steps=count_steps(name, phase, rows, data.length),
-        padding=count_padding(phase, rows),
+        steps=0,
         phase=phase,
         parallel=settings.parallel,
         hardware=settings.hardware,
         objective=objective,
         lora=adapters(phase),
+        keep_best=phase.keep_best,
     )
-    return job, Inputs(settings, {"start": start_digest(start), "tokens": chat_rows.checksum(name)})
+    entries = {"start": start_digest(start), "tokens": chat_rows.checksum(name)}
+    return scheduled(job, settings, entries)
 
 
 def adapters(phase: FineTuning) -> Lora | None:
     if not phase.lora_rank:
         return None
-    return Lora(phase.lora_rank, phase.lora_alpha or 2 * phase.lora_rank, phase.lora_embeddings)
+    alpha = phase.lora_alpha or 2 * phase.lora_rank
+    targets = phase.lora_targets and sorted(set(phase.lora_targets))
+    return Lora(phase.lora_rank, alpha, phase.lora_embeddings, targets)

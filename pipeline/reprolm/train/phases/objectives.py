@@ -11,7 +11,7 @@ from reprolm.train.loop.objective import NextToken, Objective
 from reprolm.train.phases.preference import Preference
 
 _OBJECTIVES: dict[phases.Phase, Callable[[Mapping[str, Any]], Objective]] = {
-    phases.PRETRAIN: lambda settings: NextToken(),
+    phases.PRETRAIN: lambda settings: NextToken(settings.get("z_loss", 0.0)),
     phases.SFT: lambda settings: NextToken(),
     phases.ALIGN: lambda settings: Preference(settings["beta"]),
 }

@@ -1,6 +1,5 @@
 """Pretraining as a job for the one training loop."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,19 @@ from reprolm.core import files, paths
 from reprolm.core.errors import UserError, warn
 from reprolm.core.phases import PRETRAIN
 from reprolm.data.rows.token_rows import open_split
-from reprolm.data.rows.vocabulary import Vocabulary, copy_tokenizer, own_template
+from reprolm.data.rows.vocabulary import Vocabulary, copy_tokenizer, own_template, set_system_prompt
 from reprolm.hub.published import MODEL_FILES, TOKENIZER_FILES, digest, fetch
-from reprolm.model import architecture, generation
+from reprolm.model import architecture, context, generation
+from reprolm.model.settings import ModelShape
 from reprolm.model.weights import inherit_generation, stored_weights, write_model
-from reprolm.train.loop.identity import Inputs, identity_of
+from reprolm.train.loop import lineage
+from reprolm.train.loop.branching import scheduled
+from reprolm.train.loop.identity import Inputs
 from reprolm.train.loop.mixture import Mixture
-from reprolm.train.loop.planning import count_padding, count_steps, for_trial
-from reprolm.train.loop.runs import CHECKPOINT_FORMAT, lineage
-from reprolm.train.loop.training_job import Branch, Job
+from reprolm.train.loop.objective import NextToken
+from reprolm.train.loop.parents import branch_rope, parent_of
+from reprolm.train.loop.planning import for_trial
+from reprolm.train.loop.training_job import Job
 from reprolm.train.phases.pretrain_settings import Pretraining, PretrainParams
 
 
@@ -38,16 +41,19 @@ def _starting_model() -> Path | None:
     return start
 
 
-def adopt_weights(length: int, out: Path) -> None:
+def adopt_weights(shape: ModelShape, out: Path) -> None:
     """With no steps, the pretrained model is `model.init_from`, with room for added tokens."""
     start = _starting_model()
     assert start is not None
-    config = architecture.from_folder(start, Vocabulary.load(paths.TOKENIZER), length)
+    config = architecture.from_folder(start, Vocabulary.load(paths.TOKENIZER), shape)
     write_model(files.fresh_folder(out), config, stored_weights(config, start))
     # A model that was published with a chat template has learnt to chat.
     published = fetch(paths.MODEL_SPEC, TOKENIZER_FILES)
     copy_tokenizer(paths.TOKENIZER, out, template=bool(published and own_template(published)))
+    if published and own_template(published):
+        set_system_prompt(out, None)  # It has yet to learn that of sft.system.
     inherit_generation(start, out)
+    files.write_json(out / paths.LINEAGE, lineage.of_model(start))
 
 
 def plan(settings: PretrainParams) -> tuple[Job, Inputs]:
@@ -56,50 +62,35 @@ def plan(settings: PretrainParams) -> tuple[Job, Inputs]:
     if settings.trial:
         phase = for_trial(phase, settings.parallel)
     vocabulary, start = Vocabulary.load(paths.TOKENIZER), _starting_model()
+    entries: dict[str, Any] = {
+        "tokenizer": files.sha256(paths.TOKENIZER / "tokenizer.json"),
+        "tokens": files.digest(files.read_manifest(paths.TOKENS)["files"]),
+    }
     if start is None:
-        config = architecture.from_shape(settings.model, vocabulary)
-        entries: dict[str, Any] = {}
+        rope = branch_rope(settings.model, parent_of(PRETRAIN))
+        config = architecture.from_shape(settings.model, vocabulary, rope)
     else:
-        config = architecture.from_folder(start, vocabulary, length)
-        entries = {"model.start": digest(files.read_json(paths.MODEL_SPEC))}
-    data = _mixture(phase, length, settings.seed)
-    rows = sum(len(source) for name, source in data.sources.items() if data.weights[name])
-    parent = files.read_json(paths.BRANCH_SPEC)
-    first, trained = _done_before(parent)
+        config = architecture.from_folder(start, vocabulary, settings.model)
+        rope = context.extended(files.read_json(start / "config.json"), settings.model, start)
+        entries["model.start"] = digest(files.read_json(paths.MODEL_SPEC))
     job = Job(
         name=PRETRAIN.name,
         config=config,
         start=start,
-        data=data,
+        data=_mixture(phase, length, settings.seed),
         val=open_split("val", length, phase.document_masks),
         masked=phase.document_masks,
         token_bytes=vocabulary.token_bytes,
         lr=settings.lr,
-        steps=count_steps(PRETRAIN.name, phase, rows, length, first, trained),
-        padding=count_padding(phase, rows, trained),
+        steps=0,
         phase=phase,
         parallel=settings.parallel,
         hardware=settings.hardware,
+        objective=NextToken(phase.z_loss),
         zero_init=phase.zero_init,
         base_width=phase.base_width,
     )
-    entries["tokenizer"] = files.sha256(paths.TOKENIZER / "tokenizer.json")
-    entries["tokens"] = files.digest(files.read_manifest(paths.TOKENS)["files"])
-    if parent["name"] is not None:
-        folder, facts = paths.local(parent["name"]), parent["facts"]
-        _check_parent(folder, facts["identity"], identity_of(job, Inputs(settings, entries)))
-        job = _branched(job, folder, facts, phase.skip_steps)
-        entries |= {"branch": files.digest(facts), "skip": phase.skip_steps}
-    return job, Inputs(settings, entries, lineage())
-
-
-def _done_before(parent: dict[str, Any]) -> tuple[int, int]:
-    """The steps and the sequences that a branch inherits. Their batch may have been another."""
-    if parent["name"] is None:
-        return 0, 0
-    facts = parent["facts"]
-    files.check_format(paths.local(parent["name"]), facts.get("format"), CHECKPOINT_FORMAT)
-    return facts["step"], facts["sample"] - facts["skipped"]
+    return scheduled(job, settings, entries | ({"rope": rope} if rope else {}))
 
 
 def _mixture(phase: Pretraining, length: int, seed: int) -> Mixture:
@@ -117,27 +108,3 @@ def _mixture(phase: Pretraining, length: int, seed: int) -> Mixture:
         raise UserError("there is nothing to train on. Add text, or see metrics/filter.json.")
     weights = {name: phase.mix[name] if phase.mix else len(rows) for name, rows in sources.items()}
     return Mixture(sources, weights, seed)
-
-
-def _check_parent(parent: Path, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
-    """Compare two identities in what a branch cannot change."""
-    model = [key for key in ours | theirs if key.startswith("model.")]
-    for key in (*model, "tokenizer", "length", "optimizer", "seed"):
-        if theirs.get(key) != ours.get(key):
-            raise UserError(
-                f"pretrain.branch_from: {parent} was trained with another {key} "
-                f"({theirs.get(key)}, now {ours.get(key)}). To take only its weights, use "
-                "`reprolm checkpoints export` and model.init_from."
-            )
-
-
-def _branched(job: Job, parent: Path, facts: dict[str, Any], skip: int) -> Job:
-    """The job, going on from the checkpoint `parent` after `skip` more batches."""
-    if job.steps <= facts["step"]:
-        raise UserError(
-            f"pretrain.branch_from is at step {facts['step']}, and the run ends there or "
-            "before. The length counts from the first run's start, so make it longer."
-        )
-    passed = skip * job.phase.batch
-    branch = Branch(parent, facts["step"], facts["sample"] + passed, facts["skipped"] + passed)
-    return replace(job, data=job.data.continuing(facts["sample"], facts["drawn"]), branch=branch)
