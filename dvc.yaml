@@ -73,6 +73,38 @@ stages:
       meta:
         untracked: [executor]
 
+  download_good:
+    foreach: ${filter.quality.good}
+    do:
+      cmd: exec sh pipeline/python.sh stages/download.py good ${item}
+      deps:
+        - data/specs/good/${item}.json
+        - stages/download.py
+        - pipeline/reprolm/data/sources
+      outs:
+        - data/raw/good/${item}
+        - metrics/provenance/download_good@${item}.json
+      metrics:
+        - metrics/download_good@${item}.json: {cache: false}
+      meta:
+        untracked: [executor]
+
+  download_bad:
+    foreach: ${filter.quality.bad}
+    do:
+      cmd: exec sh pipeline/python.sh stages/download.py bad ${item}
+      deps:
+        - data/specs/bad/${item}.json
+        - stages/download.py
+        - pipeline/reprolm/data/sources
+      outs:
+        - data/raw/bad/${item}
+        - metrics/provenance/download_bad@${item}.json
+      metrics:
+        - metrics/download_bad@${item}.json: {cache: false}
+      meta:
+        untracked: [executor]
+
   download_sft:
     foreach: ${sft.sources}
     do:
@@ -120,7 +152,10 @@ stages:
     cmd: exec sh pipeline/python.sh stages/filter.py
     deps:
       - data/specs/corpus.json
+      - data/specs/rules.json
       - data/raw/corpus
+      - data/raw/good
+      - data/raw/bad
       - data/raw/protected
       - data/raw/benchmarks
       - stages/filter.py
@@ -381,6 +416,8 @@ stages:
       - data/raw/corpus
       - data/raw/protected
       - data/raw/benchmarks
+      - data/raw/good
+      - data/raw/bad
       - data/raw/tokens
       - data/raw/sft
       - data/raw/align

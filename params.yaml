@@ -12,6 +12,8 @@ filter:
   min_chars: 0                  # Shorter documents are dropped; 0 keeps all.
   max_repetition: 0.95          # Largest share of a document's 5-word runs that may be repeats; 1 keeps all.
   max_symbols: 0.9              # Largest share of punctuation and symbols among a document's characters; 1 keeps all.
+  limits: null                  # Other limits for the rules of web and code, such as {min_words: 20}; null turns one off.
+  languages: []                 # ISO 639-1 codes to keep; empty keeps all. Code and short texts always stay.
   licenses: []                  # Licences to keep, such as [MIT, Apache-2.0, unknown]; empty keeps all.
   mask: [emails, keys]          # What to replace with a placeholder: any of emails, keys.
   similarity: 0.8               # Jaccard similarity at which a document is a near duplicate; null drops only exact ones.
@@ -20,6 +22,10 @@ filter:
   quote_words: 30               # A quotation of this many protected words drops its document; 13 is the strictest.
   remove: []                    # Documents to drop with all their duplicates: ids or checksums from `reprolm trace`.
   val_share: 0.04               # Share of the documents held out for validation.
+  quality:
+    good: []                      # Sources of text to want more of. With bad, they train a classifier.
+    bad: []                       # Sources of text to want less of, such as the crawl itself.
+    keep: 0.5                     # Share of the documents that it keeps, of those that pass the rules.
 
 tokenizer:
   vocab_size: 6144              # Size of a tokenizer that is trained here, special tokens included.

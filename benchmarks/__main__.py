@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import importlib.util
 import json
 from pathlib import Path
 
@@ -11,10 +10,9 @@ from reprolm.core.quiet import silence_dependencies
 
 
 def main() -> None:
-    names = [n for n in ("data", "train", "sft") if importlib.util.find_spec(f"benchmarks.{n}")]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("name", choices=names)
-    parser.add_argument("--data", type=Path, required=True, help="a folder with corpus/ and sft/")
+    parser.add_argument("name", choices=("data", "web", "train", "sft"))
+    parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
     arguments = parser.parse_args()
     silence_dependencies()
     with plain_errors():

@@ -1,9 +1,13 @@
 """The benchmark corpus, brought into a scratch workspace by the pipeline's own code."""
 
+import json
 import re
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
 
 from reprolm.config.source_specs import write_specs
 from reprolm.core.errors import UserError
@@ -19,6 +23,11 @@ def corpus_files(data: Path) -> list[Path]:
     if not found:
         raise UserError(f"{data / 'corpus'} has no files. Name a folder that has corpus/ in it.")
     return [path for path in found if path.suffix == ".zst"] or found
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The records of a file of JSON Lines, which may be compressed."""
+    return [json.loads(line) for line in pa.input_stream(path).read().splitlines()]
 
 
 def prepare(data: Path, folder: Path) -> None:

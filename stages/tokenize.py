@@ -8,15 +8,16 @@ from reprolm.data.filter import protected_sources
 from reprolm.data.filter.screen import Screen, ScreenParams
 from reprolm.data.tokenize.shards import encode_corpus
 from reprolm.runtime.executor import Executor
+from reprolm.runtime.reuse import reusing
 from reprolm.runtime.settings import ExecutorParams
 
 
 def main(stage: Stage) -> None:
-    executor = Executor(stage.settings(ExecutorParams).executor)
     settings = stage.settings(ScreenParams).filter
     corpus = sorted(path.parent for path in (paths.RAW / "corpus").glob(f"*/{files.MANIFEST}"))
     protected = protected_sources.folders(settings.protected)
-    with stage.workdir() as work:
+    with reusing(stage) as reuse, stage.workdir() as work:
+        executor = Executor(stage.settings(ExecutorParams).executor, reuse)
         screen = partial(Screen.build, settings, corpus, protected, executor, work / "screen")
         figures = encode_corpus(
             paths.CLEAN, paths.RAW / "tokens", paths.TOKENIZER, paths.TOKENS, executor, work, screen

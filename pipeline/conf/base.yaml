@@ -14,10 +14,16 @@ filter:
   min_chars: 0
   max_repetition: 0.95
   max_symbols: 0.9
+  limits: null
+  languages: []
   similarity: 0.8
   benchmarks: []
   quote_words: 30
   val_share: 0.01
+  quality:
+    good: []
+    bad: []
+    keep: 0.5
 
 tokenizer:
   vocab_size: 6144

@@ -22,6 +22,11 @@ demo-pairs:
   confirmed: true
   source: {path: pipeline/conf/demo_pairs.jsonl, license: Apache-2.0}
 
+crawl:
+  note: One of the 90,000 WARC files of Common Crawl's crawl of May 2024, about 1 GB.
+  source:
+    url: https://data.commoncrawl.org/crawl-data/CC-MAIN-2024-22/segments/1715971057216.39/warc/CC-MAIN-20240517233122-20240518023122-00000.warc.gz
+
 # Happy-LLM, AMD-135M and MindSpeed-LLM
 
 seq-monkey:

@@ -12,7 +12,7 @@ changes:
   - {key: sft.drop_last, old: true, only_with: sft.epochs, why: *epoch}
   - {key: align.drop_last, old: true, only_with: align.epochs, why: *epoch}
   - stage: download
-    why: Files in UTF-16, JSON or tables under other names, and `where` or `exclude` in another letter case may have been misread.
+    why: Web pages, crawls, files in UTF-16, JSON or tables under other names, and `where` or `exclude` in another letter case may have been misread.
   - stage: download_protected
     why: The first row of a table with no header was not protected.
   - stage: download_sft

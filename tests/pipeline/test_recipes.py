@@ -38,7 +38,10 @@ def stand_in_model(smoke, family, folder):
 def stand_in_sources(workspace, smoke, values):
     """Each name gets its own share of real text, so that deduplication leaves it some."""
     texts = pq.read_table(smoke.path / "data/clean/train")["text"].to_pylist()
-    names, chosen = values["corpus"] + values["filter"]["benchmarks"], []
+    good, chosen = values["filter"]["quality"]["good"], []
+    names = values["corpus"] + values["filter"]["benchmarks"] + good
+    if good:  # A classifier needs more examples than there are addresses.
+        texts = [text[at : at + 2000] for text in texts for at in range(0, len(text), 2000)]
     for number, name in enumerate(names):
         lines = (json.dumps({"text": text}) + "\n" for text in texts[number :: len(names)])
         (workspace.path / f"{name}.jsonl").write_text("".join(lines))

@@ -16,6 +16,8 @@ import reprolm
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
 from reprolm.data.filter.corpus import filter_corpus
+from reprolm.data.filter.first_pass import Judges
+from reprolm.data.filter.rule_sets import SourceRules
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.data.tokenize.shards import encode_corpus
 from reprolm.runtime.executor import Executor
@@ -47,18 +49,21 @@ def library(_, out):
 
 
 class Unlucky(Executor):
-    def run(self, function, tasks, folder):
+    def run(self, function, tasks, folder, *content):
         from tests.runtime import ray_trial  # By name, as workers have another __main__.
 
         if folder.name == "tokenize":
             function = partial(ray_trial.lose_the_first_node, function, Path("lost").absolute())
-        return super().run(function, tasks, folder)
+        return super().run(function, tasks, folder, *content)
 
 
 def data_stages(out, executor):
     raw = sorted((paths.RAW / "corpus").absolute().glob("*/"))
     clean, settings = out / "clean", FilterSettings(val_share=0.2)
-    filter_corpus(raw, [], clean, out / "dropped", settings, executor, Path("work", out, "filter"))
+    own = {"own.py:keeps": "def keeps(text): return 'Gentlemen' not in text[:20]"}
+    rules = {raw[1].name: SourceRules(["web", *own], own)}
+    folders, work = (raw, [], clean, out / "dropped"), Path("work", out, "filter")
+    filter_corpus(*folders, settings, executor, work, judges=Judges(rules))
     work, ready = Path("work", out, "tokens"), paths.RAW / "tokens"
     encode_corpus(clean, ready, Path("tokenizer"), out / "tokens", executor, work)
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "prove": "check and time training on one card, beside the transformers Trainer",
     "plan": "estimate a run's memory, disk, time and cost",
     "fetch": "download all that a run needs, for nodes with no internet",
+    "inspect": "show what the filter kept and dropped, with the counts",
     "summary": "print the last run's metrics and samples",
     "chat": "talk to a model",
     "eval": "score checkpoints, folders and Hub models side by side",

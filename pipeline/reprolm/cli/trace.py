@@ -131,6 +131,7 @@ def _text(
 def _holder_lines(holder: Holder, trained: History) -> Iterator[str]:
     line = f", line {holder.line_in_document:,} of its text" if holder.line_in_document else ""
     yield f"\n  {_one_line(holder.id)}{line}" + f"  ({holder.checksum})" * bool(holder.checksum)
+    yield from [f"    {_one_line(holder.url)}"] if holder.url else []
     yield f"    {holder.excerpt}"
     fate = _MEANINGS[holder.status]
     if holder.reason:
@@ -174,8 +175,10 @@ def _document(verdict: drops.Verdict) -> tuple[dict[str, Any], list[str]]:
         return textwrap.indent(text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS), "    ")
 
     fate = f"dropped: {verdict.reason}" if verdict.reason else "kept"
+    fate += f" ({verdict.match})" if verdict.match and "/" not in verdict.match else ""
     fate += "" if verdict.score is None else f", score {verdict.score:.3g}"
     lines = [f"{_one_line(verdict.id)}  ({verdict.checksum})  {fate}", quoted(verdict.text)]
+    lines[1:1] = [_one_line(verdict.url)] if verdict.url else []
     if verdict.match and verdict.match_text:
         lines += [f"It matches {_one_line(verdict.match)}", quoted(verdict.match_text)]
     return asdict(verdict), lines

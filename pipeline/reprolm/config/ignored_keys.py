@@ -69,6 +69,8 @@ def _misleading(settings: Params) -> Iterator[tuple[str, str]]:
             yield "lr", f"there is no pretraining for it to act on. Fine-tuning has {rates}"
     for name in (phase.name for phase in phases.FINE_TUNING if phase.name not in tuned):
         yield f"{name}.branch_from", f"{name}.sources is empty"
+    if not settings.filter.quality.good:
+        yield "filter.quality.keep", "filter.quality.good is empty"
     if not tuned:
         yield "sft.system", "no phase trains on chats"
     for name, phase in tuned.items():

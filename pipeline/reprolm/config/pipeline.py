@@ -1,5 +1,6 @@
 """All of `params.yaml`, and the checks that span stages."""
 
+from operator import attrgetter
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -177,7 +178,7 @@ def check(values: dict[str, object], place: object) -> Params:
             raise UserError(f"{place}: {key} holds a login, which git would keep. Export HF_TOKEN.")
     for key in params.keys(Params):
         group, _, name = key.rpartition(".")
-        holder = getattr(settings, group) if group else settings
-        if name not in holder.model_fields_set or (group and group not in values):
+        holder = attrgetter(group)(settings) if group else settings
+        if name not in holder.model_fields_set or (group and params.look_up(values, group) is None):
             raise UserError(f"{place}: {key} is missing. `reprolm use` restores missing keys.")
     return settings

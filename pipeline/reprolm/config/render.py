@@ -19,7 +19,8 @@ def _lines(kind: type[params.Settings], values: dict[str, Any], comments: bool) 
             continue
         if inner := params.section(kind, name):
             yield f"\n{name}:"
-            yield from (f"  {line}" for line in _lines(inner, values[name], comments))
+            for line in _lines(inner, values[name], comments):
+                yield "  " + line.lstrip("\n")
             continue
         first, *rest = _entry(name, values[name])
         note = " ".join((field.description or "").split()) if comments else ""

@@ -75,11 +75,11 @@ def _model(values: Values) -> None:
 
 def _data(values: Values) -> None:
     """Each source is a stage, so only the first few stay. Token files cannot be read in part."""
-    mix = values["pretrain"]["mix"] or {}
+    mix, quality = values["pretrain"]["mix"] or {}, values["filter"]["quality"]
     corpus = [name for name in values["corpus"] if mix.get(name, 1)][:_MOST_SOURCES]
     values["pretrain"]["mix"] = {name: mix[name] for name in corpus if mix} or None
     values |= {"corpus": corpus or ["sotu-early"], "pretokenized": []}
-    budgets = dict.fromkeys(corpus, _SOURCE_TOKENS)
+    budgets = dict.fromkeys(corpus + quality["good"] + quality["bad"], _SOURCE_TOKENS)
     for phase in phases.FINE_TUNING:
         budgets |= dict.fromkeys(values[phase.name]["sources"], _SOURCE_TOKENS // 2)
         values[phase.name] |= {"max_lost_share": 1.0, "val_share": 0.25}

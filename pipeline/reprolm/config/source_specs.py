@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from reprolm.config import catalogue
+from reprolm.config.own_code import rules_spec
 from reprolm.core import files, params, paths, stage_record
 from reprolm.core.errors import UserError, warn
 from reprolm.core.phases import CHAT_ROLES, ROLES
@@ -17,13 +18,16 @@ HUB_KEYS = {
     "lm_eval": ("lm_eval",),
     "modelscope": ("modelscope", "revision", "files", "validation", "format"),
 }
+_CONDITIONS = ("where", "exclude", "at_least", "at_most")
 _NO_EFFECT = {
-    **dict.fromkeys(CHAT_ROLES, ("validation",)),
-    "tokens": ("validation", "max_docs", "max_tokens", "where", "exclude", "rename"),
-    "corpus": ("rename",),
+    **dict.fromkeys(CHAT_ROLES, ("validation", "rules")),
+    "tokens": ("validation", "max_docs", "max_tokens", "rename", "rules", *_CONDITIONS),
+    **dict.fromkeys(("corpus", "good", "bad"), ("rename",)),
     # The rest of a text that is protected in part would reach training.
     **dict.fromkeys(("protected", "benchmarks"), ("max_tokens", "rename")),
 }
+# Enough to learn a classifier from, whatever the size of the source.
+_EXAMPLE_TOKENS = 5_000_000
 _PROTECTING = ("protected", "benchmarks")
 
 
@@ -56,7 +60,13 @@ def write_specs(
             if max_docs and role not in (*_PROTECTING, "tokens"):
                 cap = min(max_docs, source.max_docs or max_docs)
                 source = source.model_copy(update={"max_docs": cap})
+            if role in ("good", "bad"):
+                cap = min(_EXAMPLE_TOKENS, source.max_tokens or _EXAMPLE_TOKENS)
+                source = source.model_copy(update={"max_tokens": cap})
             chosen[role, name] = source
+    if "corpus" in lists:
+        own = {name: chosen["corpus", name].rules for name in lists["corpus"]}
+        specs[paths.RULES_SPEC] = {n: rules_spec(n, own[n]) for n in own if own[n] is not None}
     # Only now, so that a mistake does not wait for checksums or for a hub.
     specs |= {paths.source_spec(*key): _spec(*key, source) for key, source in chosen.items()}
     for path, spec in specs.items():
@@ -115,7 +125,10 @@ def _is_benchmark(source: SourceSettings) -> bool:
 
 
 def _spec(role: str, name: str, source: SourceSettings) -> dict[str, Any]:
-    spec = {"format": SPEC_FORMAT, "source": source.model_dump(exclude_defaults=True)}
+    spec = {
+        "format": SPEC_FORMAT,
+        "source": source.model_dump(exclude_defaults=True, exclude={"rules"}),
+    }
     committed = _committed(role, name)
     if keys := HUB_KEYS.get(source.place or ""):
         before = committed.get("source", {})

@@ -31,6 +31,7 @@ REPORT = METRICS / "report.html"
 # What resolve learnt of `model.init_from` and `tokenizer.init_from`.
 MODEL_SPEC = SPECS / "model.json"
 TOKENIZER_SPEC = SPECS / "tokenizer.json"
+RULES_SPEC = SPECS / "rules.json"
 UPGRADED = SPECS / "upgraded.json"
 
 # The only file in the output folder of a phase that did not run.
@@ -63,6 +64,11 @@ def state() -> Path:
 def scratch() -> Path:
     """Checkpoints and finished shards."""
     return root() / (os.environ.get("REPROLM_SCRATCH") or state())
+
+
+def reuse() -> Path:
+    """The data stages' last shards, which spare their next run the work."""
+    return scratch() / "reuse"
 
 
 def local(path: str) -> Path:

@@ -63,6 +63,12 @@ _TOKENS = Role("tokens", "pretokenized", "download_tokens", None, "pretraining, 
 _PROTECTED = Role("protected", "filter.protected", "download_protected", None, "protected")
 # One stage fetches them all: resolve adds eval's tasks, when DVC has already listed the stages.
 _BENCHMARKS = Role("benchmarks", "filter.benchmarks", "download_benchmarks", None, "protected")
+_EXAMPLES = [
+    Role(
+        name, f"filter.quality.{name}", f"download_{name}", None, f"{name} examples for the filter"
+    )
+    for name in ("good", "bad")
+]
 
 PRETRAIN = Phase("pretrain", "tokenize", paths.TOKENS, (_CORPUS, _TOKENS))
 SFT = _fine_tuning("sft", "chat", "fine-tuning")
@@ -72,7 +78,7 @@ PHASES = {phase.name: phase for phase in (PRETRAIN, SFT, ALIGN)}
 """By name, in the order in which they run."""
 FINE_TUNING = [phase for phase in PHASES.values() if phase.chat]
 ROLES = {role.name: role for phase in PHASES.values() for role in phase.roles}
-ROLES |= {role.name: role for role in (_PROTECTED, _BENCHMARKS)}
+ROLES |= {role.name: role for role in (_PROTECTED, _BENCHMARKS, *_EXAMPLES)}
 CHAT_ROLES = tuple(role.name for phase in FINE_TUNING for role in phase.roles)
 """The roles whose records are stored whole, as JSON, rather than as text."""
 

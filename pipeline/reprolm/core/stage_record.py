@@ -20,7 +20,8 @@ from reprolm.core import files, paths
 FOLDER, FORMAT = paths.METRICS / "provenance", 1
 _LIBRARIES = (
     "reprolm", "torch", "transformers", "tokenizers", "gigatoken", "deepspeed", "lm-eval", "gguf",
-    "dvc", "mlflow", "numba", "numpy", "pyarrow",
+    "dvc", "mlflow", "numba", "numpy", "pyarrow", "trafilatura", "resiliparse", "fastwarc",
+    "pycld2", "scikit-learn",
 )  # fmt: skip
 
 

@@ -55,6 +55,7 @@ def read_rows(path: Path, key: str) -> dict[str, Record]:
             if isinstance(row, Bad):
                 fault = row.detail or row.reason.replace("_", " ")
                 raise UserError(f"{key}: {place} cannot be read ({fault}). {_FORMATS}")
+            assert isinstance(row, dict), "only a crawl has records to skip"
             if odd := next(iter(rows.values()), row).keys() ^ row.keys():
                 raise UserError(
                     f"{key}: {place} and the first row differ in having {min(odd)}. "

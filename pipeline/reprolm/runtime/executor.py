@@ -9,6 +9,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -22,6 +23,7 @@ from reprolm.core import files
 from reprolm.core.errors import UserError
 from reprolm.core.processes import follow_parent
 from reprolm.core.progress import Progress
+from reprolm.runtime.reuse import Reuse
 from reprolm.runtime.settings import ExecutorSettings
 
 Task = TypeVar("Task")
@@ -32,21 +34,39 @@ RESULT = "result.json"
 class Executor:
     """Runs shards in this process, in a pool of worker processes or on a Ray cluster."""
 
-    def __init__(self, settings: ExecutorSettings) -> None:
+    def __init__(self, settings: ExecutorSettings, reuse: Reuse | None = None) -> None:
+        self._reuse = reuse
         self.workers = settings.workers or _cores()
         self._settings = settings
         self._pool: dict[Connection, BaseProcess] = {}
         weakref.finalize(self, _stop, self._pool)
 
     def run(
-        self, function: Callable[[Task, Path], Any], tasks: Mapping[str, Task], folder: Path
+        self,
+        function: Callable[[Task, Path], Any],
+        tasks: Mapping[str, Task],
+        folder: Path,
+        content: Callable[[Task], Any] | None = None,
     ) -> dict[str, Any]:
         """Call `function(task, out)` for each task that `folder` does not hold yet.
 
         What it writes into `out` appears as `folder / name`. Its result must fit in JSON, and
         results come back in the order of `tasks`. Paths in a task must be absolute.
+
+        `content` gives, for JSON, all that a task's files and result depend on, or None if that is
+        unknown. A shard of the same content is then taken from the stage's last run.
         """
         folder = folder.absolute()
+        contents = (
+            {n: content(task) for n, task in tasks.items()} if content and self._reuse else {}
+        )
+        with self._reuse.around(contents, folder) if self._reuse else nullcontext():
+            self._run(function, tasks, folder)
+        return {name: files.read_json(folder / name / RESULT) for name in tasks}
+
+    def _run(
+        self, function: Callable[[Task, Path], Any], tasks: Mapping[str, Task], folder: Path
+    ) -> None:
         calls: Calls = {
             name: partial(_call, function, task, folder / name)
             for name, task in tasks.items()
@@ -62,7 +82,6 @@ class Executor:
             except BaseException:
                 _stop(self._pool)
                 raise
-        return {name: files.read_json(folder / name / RESULT) for name in tasks}
 
     def _finish(self, calls: Calls) -> Iterator[None]:
         """Yields once for each call that is done."""

@@ -58,6 +58,7 @@ def shares(repo: Any, everything: bool) -> list[Share]:
         ),
         Share("other checkpoints of finished runs", found["spare"], needed=False),
         Share("outputs that nothing refers to", unused, needed=False),
+        Share("shards that make adding data quick", [paths.reuse()], needed=False),
         Share("MLflow, logs and unfinished work", [paths.scratch(), paths.state()]),
     ]
 

@@ -21,7 +21,7 @@ _DIGEST = "d51a64ca19e6d696fcbf6aec69fa719c9c6d115ca1b3f65ee0c878b1431ab89a"
 _OLD_DEP = "pipeline/reprolm/core"
 _BENCHMARKS = "data/raw/benchmarks"
 _NEW_INPUTS = {
-    "filter": {_BENCHMARKS},
+    "filter": {_BENCHMARKS, "data/raw/good", "data/raw/bad", str(paths.RULES_SPEC)},
     "tokenize": {_BENCHMARKS, "data/raw/corpus", "data/raw/protected"},
     "chat": {_BENCHMARKS},
     "pairs": {_BENCHMARKS, "data/chat/sft"},
@@ -60,16 +60,19 @@ def mark_upgraded(locked: dict[str, Any]) -> None:
 def lock_new_inputs(repo: Any, locked: dict[str, Any]) -> None:
     """Lock the folders that a stage has come to depend on, as other stages saw them.
 
-    Release 0.1 fetched no benchmarks, which today is an empty folder of them. Nor could its
-    fine-tunes branch.
+    What release 0.1 did not have, such as benchmarks or rules, is today an empty folder or spec.
     """
+    specs: dict[Path, dict[str, Any]] = {paths.RULES_SPEC: {}}
+    specs |= {
+        p.branch_spec: {"key": f"{p.name}.branch_from", "name": None} for p in phases.FINE_TUNING
+    }
+    folders = [paths.RAW / name for name in ("benchmarks", "good", "bad")]
     with tempfile.TemporaryDirectory() as root:
-        files.keep_folder(Path(root, _BENCHMARKS))
-        known = {_BENCHMARKS: dvc_lock.hashed(repo, _BENCHMARKS, Path(root))}
-        for phase in phases.FINE_TUNING:
-            name, unset = str(phase.branch_spec), {"key": f"{phase.name}.branch_from", "name": None}
-            files.write_json(Path(root, name), unset)
-            known[name] = dvc_lock.hashed(repo, name, Path(root))
+        for folder in folders:
+            files.keep_folder(root / folder)
+        for path, spec in specs.items():
+            files.write_json(root / path, spec)
+        known = {str(p): dvc_lock.hashed(repo, str(p), Path(root)) for p in (*folders, *specs)}
     seen = (*locked.get("filter", {}).get("deps", []), *locked.get("chat", {}).get("outs", []))
     known |= {each["path"]: each for each in seen}
     for stage in locked.keys() & _NEW_INPUTS.keys():

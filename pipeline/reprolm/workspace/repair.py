@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from reprolm.core import files, paths
 from reprolm.core.progress import Progress
 from reprolm.workspace import dvc_lock
 
@@ -29,6 +30,8 @@ def delete_damaged() -> list[Path]:
                     copy.unlink()
                     damaged.append(path)
             progress.advance()
+    if damaged:
+        files.remove(paths.reuse())  # It has links to the same bytes.
     return list(dict.fromkeys(damaged))
 
 

@@ -51,6 +51,10 @@ def own(given: Values) -> Values:
     for name, source in values["sources"].items():
         if source.get("max_tokens") and name in (values["budgets"] or {}):
             source["max_tokens"] = min(source["max_tokens"], values["budgets"][name])
+        if source.get("rules"):
+            source["rules"] = [
+                str(paths.local(n)) if ".py:" in n else n for n in _listed(source["rules"])
+            ]
         for key in ("path", "validation") if source.get("path") else ():
             source[key] = [str(paths.local(each)) for each in _listed(source.get(key))] or None
     name = values["tokenizer"]["init_from"]
@@ -62,7 +66,8 @@ def own(given: Values) -> Values:
 def on_demo_data(given: Values) -> Values:
     """The same settings, with the demo's sources in place of their own."""
     values: Values = deepcopy(given) | {"sources": {}, "budgets": None, "corpus": [_DEMO["corpus"]]}
-    values["filter"] |= {"protected": [], "licenses": []}
+    values["filter"] |= {"protected": [], "licenses": [], "languages": [], "limits": None}
+    values["filter"]["quality"] = defaults()["filter"]["quality"]
     values["pretrain"]["mix"] = None
     if _local_tokenizer(values):
         values["tokenizer"] |= {"init_from": None, "revision": None, "vocab_size": VOCABULARY}

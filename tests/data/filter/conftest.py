@@ -11,6 +11,7 @@ import pytest
 
 from reprolm.core import files
 from reprolm.data.filter.corpus import filter_corpus
+from reprolm.data.filter.first_pass import Judges
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.runtime.executor import Executor
 from reprolm.runtime.settings import ExecutorSettings
@@ -82,19 +83,22 @@ class Filtered:
 def run_filter(tmp_path):
     numbers = count()
 
-    def run(sources, protected=None, part_rows=1000, workers=1, **settings):
+    def run(sources, protected=None, part_rows=1000, workers=1, rules=None, **settings):
         folder = tmp_path / f"run {next(numbers)}"
         sources = sources if isinstance(sources, dict) else {"a": sources}
         raw = [write_source(folder / "raw" / n, rows, part_rows) for n, rows in sources.items()]
         secret = [write_source(folder / "secret", protected, part_rows)] if protected else []
+        reuse, examples = settings.pop("reuse", None), settings.pop("examples", ())
+        sides = ([write_source(folder / str(n), rows)] for n, rows in enumerate(examples))
         figures = filter_corpus(
             raw,
             secret,
             folder / "clean",
             folder / "dropped",
             FilterSettings(protected=[path.name for path in secret], **settings),
-            Executor(ExecutorSettings(workers=workers)),
+            Executor(ExecutorSettings(workers=workers), reuse),
             folder / "work",
+            judges=Judges(rules or {}, *sides),
         )
         return Filtered(folder, figures)
 

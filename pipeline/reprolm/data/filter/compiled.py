@@ -11,15 +11,15 @@ from reprolm.core import files, locks
 
 
 @cache
-def kernels() -> ModuleType:
-    """Import `kernels.py` from a copy in the user's cache folder, named by its checksum.
+def kernels(module_name: str = "kernels") -> ModuleType:
+    """Import a module of kernels from a copy in the user's cache folder, named by its checksum.
 
     numba keys its cache by a file's place and time, and both are new in every clone and every
     queued experiment. It adds the processor and its own version itself.
     """
     import numba
 
-    source = Path(__file__).with_name("kernels.py")
+    source = Path(__file__).with_name(f"{module_name}.py")
     name = f"reprolm_kernels_{files.sha256(source)[:16]}"
     try:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -36,9 +36,7 @@ def kernels() -> ModuleType:
         return _import(name, copy)
     except (OSError, RuntimeError):
         # No home folder, or a read-only one: numba caches beside the source.
-        import reprolm.data.filter.kernels as in_place
-
-        return in_place
+        return importlib.import_module(f"{__package__}.{module_name}")
 
 
 def _import(name: str, path: Path) -> ModuleType:

@@ -8,14 +8,13 @@ from typing import Any
 from reprolm.core import files
 from reprolm.core.errors import UserError, say, warn
 from reprolm.data.filter.duplicates import Duplicates
+from reprolm.data.filter.first_pass import FirstPass, Judges
 from reprolm.data.filter.masks import KINDS
-from reprolm.data.filter.parts import Part, PartOutputs, list_parts, source_checksums
+from reprolm.data.filter.parts import Part, list_parts, source_checksums
 from reprolm.data.filter.protected import protect
 from reprolm.data.filter.removal import find_listed, refuse_missing
 from reprolm.data.filter.rules import Reason
-from reprolm.data.filter.scan import Scan, scan
 from reprolm.data.filter.settings import FilterSettings
-from reprolm.data.filter.shuffle import runs_in
 from reprolm.data.filter.words import warm_up
 from reprolm.data.filter.write import SPLITS, Write, write
 from reprolm.runtime.executor import Executor
@@ -32,11 +31,10 @@ def filter_corpus(
     executor: Executor,
     work: Path,
     trial: bool = False,
+    judges: Judges | None = None,
 ) -> dict[str, Any]:
     """Filter the raw source folders, of which the earlier wins a duplicate. Returns the metrics."""
-    work, parts = work.absolute(), list_parts(corpus)
-    outputs = PartOutputs(work / "scan")
-    outputs.index(parts)
+    work, parts, judges = work.absolute(), list_parts(corpus), judges or Judges()
     if parts:
         warm_up()
 
@@ -46,23 +44,17 @@ def filter_corpus(
     if missing:
         refuse_missing(missing, trial)
     index = protect(protected, settings.mask, settings.quote_words, executor, work / "protected")
-    scans = {part.name: Scan(part, settings, index, removed) for part in parts}
-    scanned = executor.run(scan, scans, outputs.folder)
-    contents, bands = (
-        runs_in(outputs.folder, {name: result[kind] for name, result in scanned.items()})
-        for kind in ("contents", "bands")
-    )
+    first = FirstPass(parts, settings, judges, executor, work)
+    first.run(index, [(path.parent.name, source_checksums([path])) for path in protected], removed)
+    outputs, (contents, bands) = first.outputs, first.runs()
 
-    duplicates = Duplicates(parts, outputs, executor, work)
+    duplicates = Duplicates(parts, outputs, executor, work, settings.mask, first.least_score)
     duplicates.find_exact(contents)
     search = duplicates.find_near(bands, settings.similarity) if settings.similarity else {}
     duplicates.write_verdicts(work / "verdicts")
 
-    val_below = int(settings.val_share * 2**64)
-    writes = {
-        part.name: Write(part, settings, work / "verdicts", outputs, index, val_below)
-        for part in parts
-    }
+    common = settings, work / "verdicts", outputs, index, int(settings.val_share * 2**64)
+    writes = {part.name: Write(part, *common, judges.rules_of(part.source)) for part in parts}
     results = _write(writes, executor, work / "write")
     if settings.val_share:
         results |= _write(_fill_empty_split(writes, results), executor, work / "split")
@@ -71,7 +63,9 @@ def filter_corpus(
         folder.name: _tally([results[part.name] for part in parts if part.source == folder.name])
         for folder in corpus
     }
-    figures = _tally(list(results.values()))
+    for name, own in sources.items():
+        own["languages"] = first.languages(name)
+    figures = _tally(list(results.values())) | ({"quality": first.quality} if first.quality else {})
     figures |= {"sources": sources, "protected": index.figures, "near_duplicate_search": search}
     _publish(parts, results, clean, dropped, source_checksums(corpus))
     if parts:
@@ -81,7 +75,7 @@ def filter_corpus(
 
 
 def _write(tasks: dict[str, Write], executor: Executor, folder: Path) -> Results:
-    results = executor.run(write, tasks, folder)
+    results = executor.run(write, tasks, folder, Write.content)
     return {name: {**result, "folder": folder / name} for name, result in results.items()}
 
 
@@ -114,6 +108,9 @@ def _tally(results: list[dict[str, Any]]) -> dict[str, Any]:
     keys = ("train", "val", "train_bytes", "val_bytes", "masked")
     sums: dict[str, Any] = {key: sum(result[key] for result in results) for key in keys}
     sums["masks"] = {kind: sum(one["masks"].get(kind, 0) for one in results) for kind in KINDS}
+    for key, order in (("rules", str), ("lengths", int)):
+        counts = sum((Counter(result[key]) for result in results), Counter[str]())
+        sums[key] = {name: counts[name] for name in sorted(counts, key=order)}
     return {"read": read, "kept": kept, "dropped": read - kept, "reasons": reasons, **sums}
 
 
@@ -179,10 +176,10 @@ def _report(figures: dict[str, Any], settings: FilterSettings, dropped: Path) ->
             f"e-mail addresses in {figures['masked']:,} documents."
         )
     for name, source in figures["sources"].items():
-        if source["dropped"] > source["kept"]:
+        if source["dropped"] - source["reasons"]["quality"] > source["read"] / 2:
             warn(
                 f"{name} lost {source['dropped']:,} of its {source['read']:,} documents "
-                f"({_reasons(source)}). See {dropped / name}."
+                f"({_reasons(source)}). `reprolm inspect {name}` shows them."
             )
     if not figures["near_duplicate_search"].get("settled", True):
         say("filter: long chains of revisions outlasted the search, so a few may remain.")

@@ -6,7 +6,7 @@ far and share a band, then decides all documents afresh from every similarity me
 any round, a document goes only for a measured similarity to one that stays.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from reprolm.core import files
@@ -51,8 +52,15 @@ class Duplicates:
     """Coordinates the workers' search. Holds a byte for each document, and one part's records."""
 
     def __init__(
-        self, parts: list[Part], outputs: PartOutputs, executor: Executor, work: Path
+        self,
+        parts: list[Part],
+        outputs: PartOutputs,
+        executor: Executor,
+        work: Path,
+        mask: Sequence[str] = (),
+        least_score: int = 0,
     ) -> None:
+        self._mask, self._least_score = mask, least_score
         self._parts, self._outputs, self._executor, self._work = parts, outputs, executor, work
         self._stays = np.zeros(parts[-1].end if parts else 0, bool)
         self._copies: list[Span] = []
@@ -98,9 +106,11 @@ class Duplicates:
         """Yield each part's verdicts, from the duplicates that have been found so far."""
         stays = self._stays
         for part in self._parts:
-            verdicts = read_verdicts(self._outputs, part)
+            verdicts = read_verdicts(self._outputs, part, self._least_score)
             copies, originals = shuffle.within(self._copies, part.first, part.end).read()
             rows = copies.astype(np.int64) - part.first
+            passed = verdicts["reason"][rows] == Reason.kept  # Or the classifier has dropped it.
+            rows, originals = rows[passed], originals[passed]
             verdicts["reason"][rows], verdicts["score"][rows] = Reason.exact_duplicate, 1
             verdicts["match"][rows] = originals
             stays[part.first : part.end] = verdicts["reason"] == Reason.kept
@@ -142,11 +152,21 @@ class Duplicates:
             for part in self._parts
             if (span := shuffle.within(pairs, part.first, part.end)).runs
         }
-        results = self._executor.run(_measure, tasks, folder)
+        results = self._executor.run(_measure, tasks, folder, self._content)
         for name, result in results.items():
             if result["compared"]:
                 self._measured[name] = folder / name / "measured.npy"
         return list(results.values())
+
+    def _content(self, task: _Comparison) -> list[Any]:
+        """All that a comparison reads: its pairs, and the text of the parts that they are in."""
+        pairs = task.pairs.read()
+        ends = [part.end for part in self._parts]
+        places = np.unique(np.searchsorted(ends, pairs.astype(np.int64), "right"))
+        texts = [(self._parts[n].checksum, self._parts[n].first) for n in places]
+        checksum = xxhash.xxh3_128_hexdigest(pairs[:, np.lexsort(pairs)].tobytes())
+        known = task.known and files.sha256(task.known)
+        return [checksum, texts, known, task.similarity, task.first_only, self._mask]
 
     def _by_document(self, folder: Path, results: dict[str, dict[str, int]]) -> list[Span]:
         runs = shuffle.runs_in(folder, results)

@@ -25,6 +25,7 @@ class Part:
     path: Path
     first: int
     end: int
+    checksum: str = ""
 
     def batches(self, *columns: str) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yield (first document's number, batch), reading one row group at a time."""
@@ -46,14 +47,16 @@ class Part:
 def list_parts(sources: list[Path]) -> list[Part]:
     parts: list[Part] = []
     for folder in sources:
-        for name in files.read_manifest(folder)["files"]:
+        for name, checksum in files.read_manifest(folder)["files"].items():
             if name.endswith(".parquet"):
                 path, first = (folder / name).absolute(), parts[-1].end if parts else 0
                 try:
                     rows = pq.read_metadata(path).num_rows
                 except (OSError, pa.ArrowInvalid) as error:
                     raise _damaged(path, error) from None
-                parts.append(Part(str(len(parts)), folder.name, path, first, first + rows))
+                parts.append(
+                    Part(str(len(parts)), folder.name, path, first, first + rows, checksum)
+                )
     return parts
 
 

@@ -14,7 +14,7 @@ from reprolm.data.filter.words import Words
 
 
 class Reason(IntEnum):
-    """Why a document was dropped. The first that applies is the one recorded."""
+    """Why a document was dropped. Only the first that applies is recorded."""
 
     kept = 0
     removed = 1
@@ -25,6 +25,11 @@ class Reason(IntEnum):
     protected = 6
     exact_duplicate = 7
     near_duplicate = 8
+    language = 9
+    web = 10
+    code = 11
+    own_rule = 12
+    quality = 13
 
 
 UNKNOWN_LICENSE = "unknown"

@@ -2,25 +2,29 @@
 
 import struct
 from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from reprolm.data.filter import masks, minhash, rules
+from reprolm.data.filter import languages, masks, measures, minhash, quality, rules
 from reprolm.data.filter.parts import Part, PartOutputs, write_ids
 from reprolm.data.filter.protected import Protected
 from reprolm.data.filter.removal import Removed
+from reprolm.data.filter.rule_sets import SourceRules
 from reprolm.data.filter.rules import Reason
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.data.filter.shuffle import RunWriter
 from reprolm.data.filter.words import content_hashes, split_words
 
-# What becomes of a document. `match` is the number of the document that it repeats or quotes.
+# What becomes of a document. `match` is the number of the document that it repeats or quotes,
+# or that of its rule.
 VERDICT = np.dtype([("reason", np.uint8), ("match", np.int64), ("score", np.float32)])
-_OPEN_FILES = 256
+_OPEN_FILES, _SAMPLED = 256, 256
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Scan:
     settings: FilterSettings
     protected: Protected
     removed: Path | None
+    rules: SourceRules
+    classifier: Path | None
 
 
 def scan(task: Scan, out: Path) -> dict[str, Any]:
@@ -38,15 +44,16 @@ def scan(task: Scan, out: Path) -> dict[str, Any]:
     settings = task.settings
     removed = Removed(task.removed, settings.similarity) if task.removed else None
     contents, bands = RunWriter(out, "contents"), RunWriter(out, "bands")
-    ids, written = [], 0
+    ids, written, spoken = [], 0, Counter[str]()
     with (
         (out / "verdicts").open("wb") as all_verdicts,
         (out / "words").open("wb") as all_words,
         (out / "bounds").open("wb") as all_bounds,
         (out / "masked").open("wb") as all_masked,
+        (out / "scores").open("wb") as all_scores,
     ):
         all_bounds.write(bytes(8))
-        for first, batch in task.part.batches("id", "text", "license"):
+        for first, batch in task.part.batches("id", "text", "license", "url"):
             # Masks come first, since they can make two documents the same.
             texts = masks.masked(batch["text"], settings.mask)
             all_masked.write(masks.changed(batch["text"], texts).data)
@@ -56,6 +63,10 @@ def scan(task: Scan, out: Path) -> dict[str, Any]:
             verdicts["reason"], verdicts["score"] = rules.judge(
                 texts, batch["license"], words, shingles, settings
             )
+            undecided = verdicts["reason"] == Reason.kept
+            for row, drop in task.rules.judge(batch, texts, undecided, settings).items():
+                verdicts[row] = drop
+            spoken += _languages(texts, first - task.part.first, task.part.end - task.part.first)
             for row, quote in task.protected.matches(batch["text"], texts, words).items():
                 if not verdicts["reason"][row]:
                     verdicts[row] = Reason.protected, *quote
@@ -64,6 +75,8 @@ def scan(task: Scan, out: Path) -> dict[str, Any]:
                 for row, match, similarity in removed.matches(first, hashes, words, signatures):
                     verdicts[row] = Reason.removed, match, similarity
             passed = verdicts["reason"] == Reason.kept
+            if task.classifier:
+                all_scores.write(quality.scores(task.classifier, texts.filter(passed)).data)
             contents.add(*hashes[:, passed], first + np.flatnonzero(passed))
             if settings.similarity:
                 # Documents shorter than a shingle all have the same signature, and no likeness.
@@ -76,11 +89,43 @@ def scan(task: Scan, out: Path) -> dict[str, Any]:
             all_verdicts.write(verdicts.tobytes())
             ids.append(batch["id"])
     write_ids(out, ids)
-    return {"contents": contents.finish(), "bands": bands.finish()}
+    runs = {"contents": contents.finish(), "bands": bands.finish()}
+    return {**runs, "first": task.part.first, "languages": dict(spoken)}
 
 
-def read_verdicts(outputs: PartOutputs, part: Part) -> NDArray[np.void]:
-    return np.fromfile(outputs.folder / part.name / "verdicts", VERDICT)
+def _languages(texts: pa.Array, before: int, total: int) -> Counter[str]:
+    """Count the languages in a batch's share of a part's sample, each for those it stands for."""
+    stride = -(-total // _SAMPLED)
+    rows = np.arange(-before % stride, len(texts), stride)
+    found = Counter[str]()
+    for row, is_code in zip(rows, measures.is_code(texts.take(rows)), strict=True):
+        name = "code" if is_code else [*languages.of(texts[row].as_py()), "unknown"][0]
+        found[name] += min(stride, total - before - int(row))
+    return found
+
+
+def renumber(task: tuple[Path, dict[str, Any], int], out: Path) -> dict[str, Any]:
+    """Copy a reused scan's runs, for a part whose documents now start at another number."""
+    folder, result, first = task
+    for name in (*result["contents"], *result["bands"]):
+        records = np.load(folder / name)
+        records[-1] = records[-1].astype(np.int64) + first - result["first"]
+        np.save(out / name, records)
+    return result
+
+
+def read_scores(outputs: PartOutputs, part: Part) -> NDArray[np.uint16]:
+    """The classifier's score of each document that passed the rules, if it was asked."""
+    return np.fromfile(outputs.folder / part.name / "scores", np.uint16)
+
+
+def read_verdicts(outputs: PartOutputs, part: Part, least_score: int = 0) -> NDArray[np.void]:
+    verdicts = np.fromfile(outputs.folder / part.name / "verdicts", VERDICT)
+    if least_score and len(scores := read_scores(outputs, part)):
+        low = np.flatnonzero(verdicts["reason"] == Reason.kept)[scores < least_score]
+        verdicts["reason"][low] = Reason.quality
+        verdicts["score"][low] = scores[scores < least_score] / quality.LEVELS
+    return verdicts
 
 
 def read_masked(outputs: PartOutputs, part: Part) -> NDArray[np.bool_]:

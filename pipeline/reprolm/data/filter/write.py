@@ -17,12 +17,14 @@ from reprolm.core import files
 from reprolm.data.filter import masks, rules
 from reprolm.data.filter.parts import Part, PartOutputs
 from reprolm.data.filter.protected import Protected
+from reprolm.data.filter.rule_sets import SourceRules
 from reprolm.data.filter.rules import Reason
 from reprolm.data.filter.scan import VERDICT, read_masked
 from reprolm.data.filter.settings import FilterSettings
 from reprolm.data.filter.words import content_hashes, utf8
 
 SPLITS = ("train", "val")
+_LABELLED = [Reason.language, Reason.web, Reason.code, Reason.own_rule]
 _CLEAN = pa.schema(dict.fromkeys(("id", "source", "text"), pa.string()))
 _DROPPED = pa.schema(
     {**dict.fromkeys(("id", "source", "reason", "match"), pa.string()), "score": pa.float32()}
@@ -40,6 +42,15 @@ class Write:
     protected: Protected
     val_below: int
     """A document with no split of its own is for validation when its hash is less."""
+    rules: SourceRules
+
+    def content(self) -> list[Any]:
+        """All that its files depend on. Documents count by their ids, as numbers can shift."""
+        verdicts = _final_verdicts(self)
+        fates = xxhash.xxh3_128(verdicts["reason"].tobytes() + verdicts["score"].tobytes())
+        matches = files.digest(_match_ids(self, verdicts).tolist())
+        part, mask = self.part, self.settings.mask
+        return [part.checksum, part.source, fates.hexdigest(), matches, mask, self.val_below]
 
 
 def write(task: Write, out: Path) -> dict[str, Any]:
@@ -47,7 +58,7 @@ def write(task: Write, out: Path) -> dict[str, Any]:
     part, verdicts = task.part, _final_verdicts(task)
     matches, masked = _match_ids(task, verdicts), read_masked(task.outputs, part)
     figures = dict.fromkeys(("train", "val", "train_bytes", "val_bytes", "masked"), 0)
-    replaced = Counter[str]()
+    replaced, lengths = Counter[str](), Counter[str]()
     extremes: list[int] = []
     contents = {split: xxhash.xxh3_128() for split in SPLITS}
     with ExitStack() as stack:
@@ -72,6 +83,7 @@ def write(task: Write, out: Path) -> dict[str, Any]:
             if len(movable := hashes[kept & free]):
                 extremes += int(movable.min()), int(movable.max())
             sizes = np.diff(utf8(texts)[1])
+            lengths.update(str(1 << int(size).bit_length() >> 1) for size in sizes[kept].tolist())
             clean = pa.record_batch(
                 [batch["id"], pa.repeat(part.source, len(texts)), texts], _CLEAN
             )
@@ -85,9 +97,13 @@ def write(task: Write, out: Path) -> dict[str, Any]:
                 gone = _dropped(batch, part.source, verdicts[rows], matches[rows])
                 append("dropped", gone.filter(~kept))
     counts = np.bincount(verdicts["reason"], minlength=len(Reason))
+    ruled = np.isin(verdicts["reason"], _LABELLED)
+    broken = zip(verdicts["reason"][ruled].tolist(), matches[ruled], strict=True)
     return {
         **figures,
         "masks": dict(replaced),
+        "lengths": dict(lengths),
+        "rules": Counter(f"{Reason(reason).name}: {rule}" for reason, rule in broken),
         "reasons": {reason.name: int(counts[reason]) for reason in Reason},
         "hash_range": [min(extremes), max(extremes)] if extremes else [],
         "texts": {split: contents[split].hexdigest() for split in SPLITS if figures[split]},
@@ -127,6 +143,8 @@ def _match_ids(task: Write, verdicts: NDArray[np.void]) -> NDArray[np.object_]:
     matches[repeats] = task.outputs.ids(verdicts["match"][repeats])
     if (quotes := verdicts["reason"] == Reason.protected).any():
         matches[quotes] = task.protected.ids(verdicts["match"][quotes])
+    if (ruled := np.isin(verdicts["reason"], _LABELLED)).any():
+        matches[ruled] = np.array(task.rules.labels(), object)[verdicts["match"][ruled]]
     return matches
 
 

@@ -1,28 +1,26 @@
 """Selecting records and their columns, to make the rows that the pipeline stores."""
 
+import operator
+import re
 from collections import Counter
 from decimal import Decimal, InvalidOperation
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
+from reprolm.core.errors import UserError
 from reprolm.core.phases import CHAT_ROLES
-from reprolm.data.sources import records
+from reprolm.data.sources import pages, records
 from reprolm.data.sources.field_break import FIELD_BREAK
-from reprolm.data.sources.records import Bad, Padded, Record, strings
+from reprolm.data.sources.records import Bad, Padded, Page, Record, Skipped, strings
 from reprolm.data.sources.settings import SourceSettings
 
 # Hydra reads these as booleans, and so rewrites `language: no` in params.yaml as `false`.
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _OBVIOUS = ("text", "content", "code")
+_COMPARISON = re.compile(r"\s*[<>≤≥]=?\s*-?[\d.]+\s*")
 _ABSENT: Any = object()
-
-
-class Skipped(NamedTuple):
-    """A valid record that the source's settings leave out, or that has no text."""
-
-    reason: str
 
 
 def wanted_columns(source: SourceSettings, role: str) -> set[str]:
@@ -30,14 +28,22 @@ def wanted_columns(source: SourceSettings, role: str) -> set[str]:
     if role in CHAT_ROLES or (role == "protected" and not source.text):
         return set()
     text = ("blob_id", "src_encoding") if source.blobs else source.text or (*_OBVIOUS, "body")
-    names = [*text, *source.where, *source.exclude, *filter(None, [source.license_column])]
+    names = [*text, *source.where, *source.exclude, *source.at_least, *source.at_most]
+    names += [*filter(None, [source.license_column]), *["html", "url"] * _holds_pages(source)]
     return {part.lower() for name in names for part in (name, name.partition(".")[0])}
+
+
+def _holds_pages(source: SourceSettings) -> bool:
+    """Whether a record's text is markup: by the format, or since its column is called html."""
+    is_html = [name.lower() for name in source.text or ()] == ["html"]
+    return source.format == "html" or (is_html and source.format is None)
 
 
 def text_in_doubt(sample: list[Record], source: SourceSettings, role: str) -> bool:
     """Return whether a file's first records leave it unclear which column is the text."""
-    if source.text or source.blobs or source.lm_eval or role in CHAT_ROLES:
+    if source.text or source.blobs or source.lm_eval or role in CHAT_ROLES or _holds_pages(source):
         return False
+    sample = [record for record in sample if not isinstance(record, Page)]
     prose: Counter[str] = Counter()
     for record in sample:
         cells = {key.strip().lower(): cell for key, cell in record.items() if type(cell) is str}
@@ -52,7 +58,7 @@ def text_in_doubt(sample: list[Record], source: SourceSettings, role: str) -> bo
 
 
 def screen(record: Record, source: SourceSettings) -> Skipped | Bad | None:
-    """Apply `where` and `exclude`; None means keep. An absent column is `Bad`, to catch typos."""
+    """Apply the conditions; None means keep. An absent column is `Bad`, to catch typos."""
     for conditions, must_match in ((source.where, True), (source.exclude, False)):
         for name, allowed in conditions.items():
             value = _column(record, name)
@@ -61,14 +67,34 @@ def screen(record: Record, source: SourceSettings) -> Skipped | Bad | None:
             values = value if isinstance(value, list) else [value]
             if any(_same(one, other) for one in values for other in allowed) != must_match:
                 return Skipped("where" if must_match else "exclude")
+    for key, holds in (("at_least", operator.ge), ("at_most", operator.le)):
+        for name, limit in getattr(source, key).items():
+            if (value := _column(record, name)) is _ABSENT:
+                return no_column("no_column", name, record)
+            if (number := _number(value)) is None and value not in (None, ""):
+                return Bad("not_a_number", f'"{name}" holds a {type(value).__name__}')
+            if number is None or not holds(number, limit):  # A missing score passes no limit.
+                return Skipped(key)
     return None
 
 
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return None
+
+
 def convert(record: Record, source: SourceSettings, role: str) -> Any:
-    """Return (text, licence), or else `Skipped` or `Bad`. A chat record is kept whole, as JSON."""
-    text = _as_json(record) if role in CHAT_ROLES else _text(record, source, role)
+    """Return (text, licence), and for a page its URL too; or else `Skipped` or `Bad`.
+
+    A chat record is kept whole, as JSON.
+    """
+    is_page = role not in CHAT_ROLES and (isinstance(record, Page) or _holds_pages(source))
+    read = _article if is_page else _text
+    text = _as_json(record) if role in CHAT_ROLES else read(record, source, role)
     if isinstance(text, Bad) or not text or text.isspace():
-        return text if isinstance(text, Bad) else Skipped("empty")
+        return text if isinstance(text, Bad) else Skipped("no_article" if is_page else "empty")
     license = source.license
     if source.license_column:
         own = _column(record, source.license_column)
@@ -78,7 +104,10 @@ def convert(record: Record, source: SourceSettings, role: str) -> Any:
         license = " AND ".join(filter(None, strings(own))) or license
     try:
         content = text if isinstance(text, bytes) else text.encode()
-        row = content, license and license.encode().decode()
+        row: tuple[Any, ...] = content, license and license.encode().decode()
+        if is_page:
+            url = _column(record, "url")
+            row += (url.encode().decode() if isinstance(url, str) else "",)
     except UnicodeEncodeError:
         return Bad("lone_surrogate", "half of a UTF-16 pair, which is no character")
     return row if len(content) <= records.MAX_RECORD else records.TOO_LONG
@@ -94,6 +123,18 @@ def _as_json(record: Record) -> bytes | Bad:
         return orjson.dumps(record, plain, orjson.OPT_PASSTHROUGH_SUBCLASS)
     except orjson.JSONEncodeError as error:
         return Bad("lone_surrogate" if "surrogate" in str(error) else "invalid_value", str(error))
+
+
+def _article(record: Record, source: SourceSettings, role: str) -> str | Bad:
+    if isinstance(record, Page) and "text" in record:
+        return record["text"]
+    if isinstance(record, Page) or (not source.text and _column(record, "html") is not _ABSENT):
+        markup = _text({"text": _column(record, "html")}, SourceSettings(), "")
+    else:
+        markup = _text(record, source, role)
+    # Any part of a protected page may be what must stay out.
+    extractor = "whole" if role == "protected" else source.extractor
+    return markup if isinstance(markup, Bad) else pages.article(markup, extractor)
 
 
 def _text(record: Record, source: SourceSettings, role: str) -> str | Bad:
@@ -142,6 +183,11 @@ def _column(record: Any, name: str) -> Any:
 def _same(value: Any, wanted: Any) -> bool:
     """Compare a cell with a setting. CSV has only text, so 3 equals "3.0", and null equals ""."""
     one, other = ("" if item is None else str(item).strip().casefold() for item in (value, wanted))
+    if isinstance(wanted, str) and _COMPARISON.fullmatch(wanted) and _number(value) is not None:
+        raise UserError(
+            f"where and exclude match values as they are, so {wanted!r} compares nothing. For a "
+            "limit, use sources.NAME.at_least or .at_most, such as {score: 3}."
+        )
     if isinstance(value, str) and isinstance(wanted, str):
         return one == other
     one, other = _BOOLEANS.get(one, one), _BOOLEANS.get(other, other)

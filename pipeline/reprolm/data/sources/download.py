@@ -10,13 +10,13 @@ from reprolm.core.errors import UserError
 from reprolm.core.phases import ROLES
 from reprolm.data.sources import budget, local, url_pins
 from reprolm.data.sources.file_batch import Batch, convert, copy
-from reprolm.data.sources.listing import SPEC_FORMAT, File, Listing
+from reprolm.data.sources.listing import SPEC_FORMAT, File, Listing, format_of
 from reprolm.data.sources.settings import SourceSettings
 from reprolm.data.sources.tally import Tally
 from reprolm.runtime.executor import Executor
 
 # Small files share a batch, so that they share a part.
-BATCH_BYTES = 64 << 20
+BATCH_BYTES, _PAGES = 64 << 20, 256
 
 
 @dataclass
@@ -35,8 +35,9 @@ def identity(role: str, name: str) -> dict[str, Any]:
     files. Each batch is named for all that it depends on, so none is used wrongly.
     """
     source, _ = _read_spec(role, name)
-    mendable = {"max_bad_share", "encoding", "format", "text", "rename", "max_tokens"}
-    return source.model_dump(exclude=mendable)
+    return source.for_download(
+        "max_bad_share", "encoding", "format", "text", "rename", "max_tokens"
+    )
 
 
 def download(role: str, name: str, executor: Executor, work: Path) -> dict[str, Any]:
@@ -109,7 +110,8 @@ def _convert(whole: Batch, executor: Executor, folder: Path) -> _Result:
 
     def run(batches: list[Batch]) -> budget.Done:
         nonlocal any_kept
-        answers = executor.run(convert, {batch.key: batch for batch in batches}, folder)
+        tasks = {batch.key: batch for batch in batches}
+        answers = executor.run(convert, tasks, folder, lambda batch: batch.content)
         any_kept = any_kept or any(answer["tally"]["kept"] for answer in answers.values())
         if not any_kept:
             _refuse_if_all_bad(whole, list(answers.values()))
@@ -170,9 +172,16 @@ def _batches(whole: Batch) -> Iterator[Batch]:
     group: list[File] = []
     size = 0
     for file in whole.files:
-        if group and (size >= BATCH_BYTES or file.split != group[0].split):
+        if group and (size >= BATCH_BYTES or file.split != group[0].split or _opens_a_batch(file)):
             yield replace(whole, files=group)
             group, size = [], 0
         group.append(file)
         size += BATCH_BYTES if file.size is None else file.size
     yield replace(whole, files=group)
+
+
+def _opens_a_batch(file: File) -> bool:
+    """Pages are slow to read, so batches of them are small. As names decide where one starts,
+    a new file changes only its own."""
+    kind = format_of(file.name)
+    return kind == "warc" or (kind == "html" and int(files.digest(file.name), 16) % _PAGES == 0)

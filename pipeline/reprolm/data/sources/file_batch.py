@@ -16,7 +16,7 @@ from reprolm.core.progress import Progress
 from reprolm.data.sources import columns, formats
 from reprolm.data.sources.listing import File
 from reprolm.data.sources.part_writer import PartWriter
-from reprolm.data.sources.records import column_names
+from reprolm.data.sources.records import Page, Skipped, column_names
 from reprolm.data.sources.settings import SourceSettings
 from reprolm.data.sources.tally import Tally
 from reprolm.data.sources.unpack import HEAD_BYTES, Unpacker
@@ -47,9 +47,19 @@ class Batch:
     def key(self) -> str:
         """A checksum of the files and settings, which names the folder of the finished batch."""
         # These change no row, or do so only through the limits.
-        settings = self.source.model_dump(exclude={"max_bad_share", "max_tokens", "rename"})
+        settings = self.source.for_download("max_bad_share", "max_tokens", "rename")
         limits = [self.limit, self.byte_limit, self.streamed] if self.byte_limit else self.limit
         return files.digest([settings, limits, *map(vars, self.files)])[:24]
+
+    @property
+    def content(self) -> list[Any] | None:
+        """All that its rows depend on, whatever other files the source has; None if unknown."""
+        if not all(file.sha256 or file.stamp for file in self.files):
+            return None
+        settings = self.source.for_download("path", "url", "files", "validation", "max_tokens")
+        strict = "max_bad_share" in self.source.model_fields_set
+        limits = [self.limit, self.byte_limit, self.streamed, strict]
+        return [self.name, self.role, settings, limits, *map(vars, self.files)]
 
     def is_full(self, tally: Tally) -> bool:
         return tally.kept == self.limit or 0 < (self.byte_limit or 0) <= tally.bytes
@@ -77,7 +87,12 @@ def convert(batch: Batch, out: Path) -> dict[str, Any]:
         with io.BufferedReader(raw, HEAD_BYTES) as stream:
             items = _screened(batch, file, stream, out, tally)
             for place, row in _kept(batch, blobs.filled(items) if blobs else items, tally):
-                writer.add((f"{batch.name}/{place}", *row, file.split)[: len(names)])
+                if row[2:] and "url" not in names:  # It is null for what is no page.
+                    writer.widen("url")
+                    names.append("url")
+                writer.add(
+                    (f"{batch.name}/{place}", *row[:2], file.split, *row[2:], None)[: len(names)]
+                )
     parts = writer.close()
     for file in batch.files:
         if file.via and not batch.streamed:
@@ -135,7 +150,7 @@ def _screened(batch: Batch, file: File, stream: Any, scratch: Path, tally: Tally
     with Progress(f"{batch.name}, {file.name}", file.size, "B") as progress:
         for count, (place, item) in enumerate(chain(first, items), 1):
             yield place, (isinstance(item, dict) and columns.screen(item, source)) or item
-            if count % 256 == 0:
+            if count % 256 == 0 or isinstance(item, Page):
                 progress.advance(stream.tell() - position)
                 position = stream.tell()
 
@@ -155,7 +170,7 @@ def _kept(batch: Batch, items: Any, tally: Tally) -> Iterator[tuple[str, Any]]:
                 yield place, row
                 if batch.is_full(tally):
                     return
-            elif isinstance(row, columns.Skipped):
+            elif isinstance(row, Skipped):
                 tally.skipped[row.reason] += 1
             else:
                 tally.note(place, row._replace(detail="") if protected else row)

@@ -1,5 +1,6 @@
 """Reading a file of any supported format as a stream of (place, record)."""
 
+import codecs
 import io
 import re
 from collections import Counter
@@ -7,12 +8,13 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from reprolm.core.errors import UserError
-from reprolm.data.sources import arrow_files, csv_files, json_files, records
+from reprolm.data.sources import arrow_files, csv_files, json_files, pages, records, warc_files
 from reprolm.data.sources.listing import format_of
-from reprolm.data.sources.records import TOO_LONG, UNDECODABLE, Bad, Record, Records, Text
+from reprolm.data.sources.records import TOO_LONG, UNDECODABLE, Bad, Record, Records, Skipped, Text
 from reprolm.data.sources.settings import SourceSettings
 from reprolm.data.sources.unpack import HEAD_BYTES, Unpacker
 
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Control codes that a terminal does not use.
 _CONTROLS = re.compile(r"[\x00-\x07\x0b\x0e-\x19\x1c-\x1f]")
 
@@ -24,7 +26,7 @@ def read(
     source: SourceSettings,
     wanted: set[str],
     framing: bool = False,
-) -> Iterator[tuple[str, Record | Bad]]:
+) -> Iterator[tuple[str, Record | Bad | Skipped]]:
     """A place is FILE:LINE, or FILE:LINE.N for the Nth record that starts on that line.
 
     `wanted` names in lower case the columns that will be used; empty means all. With `framing`,
@@ -33,10 +35,17 @@ def read(
 
     def read_plain(name: str, file: io.BufferedReader) -> Records:
         start, kind = file.peek(1), source.format or format_of(name)
+        if kind == "html" and format_of(name) not in (None, "html"):
+            kind = format_of(name)  # Its records hold the pages.
         if start.startswith(b"version https://git-lfs.github.com/spec/"):
             raise UserError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull` there.")
         if kind in ("parquet", "arrow") or start.startswith(arrow_files.MAGIC):
             return arrow_files.read(name, file, unpacker, wanted, bool(source.text or source.blobs))
+        if kind == "warc" or (start.startswith(warc_files.MAGIC) and not source.format):
+            return warc_files.read(name, file, source.encoding)
+        head = start[:4096].decode("utf-16" if start[:2] in _UTF_16 else "utf-8-sig", "ignore")
+        if kind == "html" or (kind is None and pages.is_html(head)):
+            return iter([(1, pages.page(file.read(records.MAX_RECORD + 1), source.encoding))])
         return _text(name, records.decoded(file, source.encoding), kind, wanted, framing)
 
     seen: Counter[str] = Counter()

@@ -15,6 +15,8 @@ PACKED_NAMES = (".gz", ".zst", ".zstd", ".bz2", ".xz", ".tgz", ".tar", ".zip")
 _FORMATS = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson", ".jsonlines", ".jl"), "json"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
+    **dict.fromkeys((".warc", ".wet"), "warc"),
     ".parquet": "parquet",
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
 }
@@ -81,6 +83,8 @@ def combine(train: list[File], val: list[File], source: SourceSettings, role: st
     found = [*(replace(file, split="val") for file in val), *train]
     if role == "tokens":
         return [file for file in found if file.name.endswith((".bin", ".idx"))]
+    if source.format in (None, "html"):
+        found = _without_assets(found)
     data = [file for file in found if not _NOTES.fullmatch(file.name.rpartition("/")[2])]
     saved = {
         PurePosixPath(f.name).with_name("state.json") for f in data if f.name.endswith(".arrow")
@@ -88,9 +92,20 @@ def combine(train: list[File], val: list[File], source: SourceSettings, role: st
     data = [file for file in data if PurePosixPath(file.name) not in saved] if saved else data
     # Beside files of records, a README describes them. Among texts it is one more text.
     described = source.format not in ("text", "paragraphs", "lines") and any(
-        source.format or format_of(file.name) for file in data
+        source.format or format_of(file.name) not in (None, "html") for file in data
     )
     return data if described else found
+
+
+def _without_assets(found: list[File]) -> list[File]:
+    """A browser saves the pictures and scripts of NAME.html in a folder NAME_files."""
+    pages = (file.name.rpartition(".")[0] for file in found if format_of(file.name) == "html")
+    folders = {f"{page}_files" for page in pages}
+
+    def is_asset(file: File) -> bool:
+        return not folders.isdisjoint(map(str, PurePosixPath(file.name).parents))
+
+    return [file for file in found if not is_asset(file)] if folders else found
 
 
 def _train_splits(found: list[File]) -> list[File]:

@@ -37,6 +37,11 @@ class PartWriter:
         self._in_group += size
         self._in_part += size
 
+    def widen(self, column: str) -> None:
+        """Give the rows from now on one more column. They start a new part."""
+        self._end_part()
+        self._schema = self._schema.append(pa.field(column, pa.string()))
+
     def close(self) -> dict[str, str]:
         """Finish the last part, and return each part's checksum by file name."""
         self._end_part()
@@ -51,7 +56,7 @@ class PartWriter:
                 self._paths[-1],
                 self._schema,
                 compression="zstd",
-                use_dictionary=self._schema.names[2:],
+                use_dictionary=self._schema.names[2:4],
                 write_statistics=False,
                 data_page_version="2.0",  # Version 1 copies a page before it compresses it.
             )

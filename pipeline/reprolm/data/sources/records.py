@@ -32,12 +32,22 @@ class Bad(NamedTuple):
     detail: str = ""
 
 
+class Skipped(NamedTuple):
+    """Takes the place of a valid record that is not wanted, or that has no text."""
+
+    reason: str
+
+
+class Page(dict[str, Any]):
+    """A web page: its `url`, and its `html` or else the `text` that a crawler took from it."""
+
+
 class Padded(dict[str, Any]):
     """A row or struct of a typed table, where null stands for a key that only other rows have."""
 
 
 Record = dict[str, Any]
-Records = Iterator[tuple[int, Record | Bad]]
+Records = Iterator[tuple[int, Record | Bad | Skipped]]
 Text = Iterator[str]
 
 WRONG_ENCODING = Bad("wrong_encoding")

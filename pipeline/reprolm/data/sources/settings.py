@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -14,6 +14,8 @@ PLACES = ("path", "package", "url", "huggingface", "modelscope", "lm_eval")
 
 # No tokenizer exists while a source is fetched, so `max_tokens` counts UTF-8 bytes.
 BYTES_A_TOKEN = 4
+
+_LATER = ("extractor", "at_least", "at_most")
 
 # The keys that make sense only beside some of those.
 _NEEDS = {
@@ -29,6 +31,7 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+_Format = Literal["json", "csv", "parquet", "arrow", "html", "warc", "text", "paragraphs", "lines"]
 Word = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Word], BeforeValidator(_listed), Field(min_length=1)]
 Conditions = dict[str, Annotated[list[str | bool | int | float | None], BeforeValidator(_listed)]]
@@ -57,8 +60,12 @@ class SourceSettings(Settings):
     """The dataset's commit, tag or branch. For a URL, a label: change it to fetch again."""
     validation: Words | None = None
     """The source's own validation data: a split, or else files named as its others are."""
-    format: Literal["json", "csv", "parquet", "arrow", "text", "paragraphs", "lines"] | None = None
+    format: _Format | None = None
     """How to read every file; null goes by its name and content. text is one document a file."""
+    extractor: Literal["exact", "fast"] = "exact"
+    """What finds a page's article: exact is trafilatura, and fast is resiliparse."""
+    rules: Annotated[list[Word], BeforeValidator(_listed)] | None = None
+    """For the filter: web, code, or your own as FILE.py:FUNCTION. null gives pages web."""
     encoding: Word | None = None
     """The encoding of files with no byte order mark, such as gb18030; null is UTF-8."""
     text: Words | None = None
@@ -71,6 +78,10 @@ class SourceSettings(Settings):
     """Keep only the rows in which each of these columns has one of its values."""
     exclude: Conditions = {}
     """Leave out the rows in which any of these columns has one of its values."""
+    at_least: dict[str, float] = {}
+    """Keep only the rows in which each of these columns has this number or more."""
+    at_most: dict[str, float] = {}
+    """Keep only the rows in which each of these columns has this number or less."""
     license: Word | None = None
     """The source's licence, as an SPDX id where it has one."""
     license_column: Word | None = None
@@ -136,6 +147,13 @@ class SourceSettings(Settings):
                     f"{shown} is not a URL. Start it with https://, or give it as path."
                 )
         return self
+
+    def for_download(self, *without: str) -> dict[str, Any]:
+        """What names a download's unfinished work. Keys from after 0.1 count only when set."""
+        unset = (
+            key for key in _LATER if getattr(self, key) == type(self).model_fields[key].default
+        )
+        return self.model_dump(exclude={"rules", *without, *unset})
 
     @property
     def place(self) -> str | None:

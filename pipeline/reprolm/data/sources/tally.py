@@ -13,7 +13,8 @@ _REMEDIES = {
     "Set sources.{name}.encoding, such as gb18030 for GBK, cp1252 for Latin-1 or utf-16-le.",
     "no_text": "Set sources.{name}.text to the column that holds the text, or .format to text.",
     "not_a_string": "Set sources.{name}.text to a column of text.",
-    "no_column": "Check sources.{name}.where, .exclude and .license_column.",
+    "no_column": "Check the columns in sources.{name}, such as those of where and at_least.",
+    "not_a_number": "Name a column of numbers in sources.{name}.at_least and .at_most.",
     "not_text": "If it is UTF-16 with no byte order mark, set sources.{name}.encoding to utf-16-le "
     "or utf-16-be. If it is binary, convert it, or leave it out with a glob such as *.txt.",
     "missing_fields": "Put double quotes around a field that holds a line break.",
@@ -86,7 +87,7 @@ class Tally:
             )
         if self.bad:
             warn(self._faults(name))
-        if self.skipped["empty"] > self.kept:
+        if self.skipped["empty"] + self.skipped["no_article"] > self.kept:
             warn(f"{name}: most rows have no text ({skipped}). Check sources.{name}.text.")
 
     def _faults(self, name: str) -> str:

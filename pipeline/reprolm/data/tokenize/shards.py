@@ -55,7 +55,12 @@ def encode_corpus(
     # The largest go first, so that no worker is left with one at the end.
     order = sorted(parts, key=lambda path: -parts[path].stat().st_size)
     tasks = {path: Task(parts[path], tokenizer, version) for path in order}
-    shards = executor.run(encode_part, tasks, work / "tokenize")
+    listed = {
+        corpus.absolute() / name: sha for name, sha in files.read_manifest(corpus)["files"].items()
+    }
+    shards = executor.run(
+        encode_part, tasks, work / "tokenize", lambda task: [listed[task.part], version]
+    )
 
     files.fresh_folder(out)
     for path in shards:

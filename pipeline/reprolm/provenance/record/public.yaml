@@ -15,7 +15,8 @@ sources:
   name:
   role:
   place:
-  source: {huggingface, modelscope, package, lm_eval, config, split, files, max_docs, max_tokens}
+  source: {huggingface, modelscope, package, lm_eval, config, split, files, max_docs, max_tokens,
+           extractor}
   revision:
   license:
   concern:
@@ -31,7 +32,7 @@ settings: &settings
   pretokenized:
   filter:
     {min_chars, max_repetition, max_symbols, licenses, mask, similarity, protected, benchmarks,
-     quote_words, val_share}
+     quote_words, val_share, languages, limits: {"*"}, quality: {good, bad, keep}}
   tokenizer: {vocab_size, sample_bytes}
   model:
     {length, family, width, layers, heads, kv_heads, ffn, activation, vocab_size, tied, norm_eps,
@@ -72,7 +73,8 @@ stages:
       <<: &counts
         {read, kept, dropped, skipped, bad, cut, masked, train, val, bytes, tokens,
          supervised_tokens, train_tokens, val_tokens, reasons: {"*"}, bad_by_reason: {"*"},
-         skipped_by_reason: {"*"}}
+         skipped_by_reason: {"*"}, rules: {"*"}, lengths: {"*"}, languages: {"*"}}
+      quality: {good, bad, auc, threshold}
       sources: {"*": *counts}
       protected: {documents, entries, unprotected}
       masks: {keys, emails}

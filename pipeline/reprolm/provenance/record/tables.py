@@ -1,5 +1,6 @@
 """The public provenance as rows of text, for the card and the report alike."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,7 +61,25 @@ def training(provenance: Provenance) -> Iterator[dict[str, Any]]:
 
 
 def languages(provenance: Provenance) -> list[str]:
-    return provenance["settings"]["export"].get("languages", [])
+    """Those that the settings name, or else those of a twentieth or more of the pretraining."""
+    if stated := provenance["settings"]["export"].get("languages"):
+        return stated
+    shares, filtered = Counter[str](), figures(provenance, "filter")["sources"]
+    kept = provenance["stages"]["filter"]["settings"]["filter"].get("languages")
+    for row in mix(provenance):
+        for name, share in filtered.get(row["name"], {}).get("languages", {}).items():
+            shares[name] += share * row["share"] * (name in (kept or [name]))
+    least = sum(shares.values()) / 20
+    return [
+        name for name, share in shares.most_common() if len(name) == 2 and share and share >= least
+    ]
+
+
+def corpus(provenance: Provenance) -> Iterator[dict[str, Any]]:
+    """For each source: its languages, its drops by rule, and its kept documents by length."""
+    for name, own in figures(provenance, "filter")["sources"].items():
+        if "lengths" in own:  # Release 0.1 had none of these.
+            yield {"name": name, **{key: own[key] for key in ("languages", "rules", "lengths")}}
 
 
 def system_prompt(provenance: Provenance) -> str | None:

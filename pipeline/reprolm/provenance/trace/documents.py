@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
 from reprolm.core import files, paths
@@ -19,6 +20,7 @@ from reprolm.core.errors import UserError
 from reprolm.data.filter.removal import checksum
 from reprolm.data.rows import indexed
 from reprolm.data.rows.vocabulary import Vocabulary
+from reprolm.provenance.trace.drops import url_of
 from reprolm.provenance.trace.findings import (
     STATUSES,
     Findings,
@@ -117,6 +119,7 @@ def find(passage: Passage, history: History, limit: int | None) -> Findings:
         holder = holders[hit.id]
         holder.line_in_document, holder.excerpt = passage.excerpt(text)
         holder.checksum = checksum(text)
+        holder.url = url_of(hit.id) if "url" in pq.read_schema(hit.part.path).names else None
         if holder.status == "dropped":
             holder.reason, holder.match = dropped(hit.part.source, hit.part.name)[hit.id]
 

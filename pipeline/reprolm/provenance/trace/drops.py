@@ -23,12 +23,13 @@ class Verdict:
     score: float | None = None
     match: str | None = None
     match_text: str | None = None
+    url: str | None = None
 
 
 def explain(id: str) -> Verdict:
     """Return a corpus document with the filter's verdict, and the text that it matched."""
     source = id.partition("/")[0]
-    if not (own := _row(paths.RAW / "corpus", id, "text")):
+    if not (own := _row(paths.RAW / "corpus", id, "text", "url")):
         raise UserError(
             f"no document in {paths.RAW / 'corpus'} has the id {id}. "
             "`reprolm trace --text` finds one by its words, chats included."
@@ -36,12 +37,17 @@ def explain(id: str) -> Verdict:
     if source not in downloads("corpus", paths.DROPPED).judged:
         raise UserError(f"{source} has not been filtered as it is now. Run `dvc repro`.")
     drop = _row(paths.DROPPED, id, "reason", "score", "match")
-    if drop.get("match") not in (None, id):
+    if drop.get("match") not in (None, id) and "/" in drop["match"]:  # Else it names a rule.
         read_as = "protected" if drop["reason"] == "protected" else "corpus"
         roles = (name for name, role in phases.ROLES.items() if role.read_as == read_as)
         found = (_row(paths.RAW / role, drop["match"], "text") for role in roles)
         drop["match_text"] = next(filter(None, found), {}).get("text")
-    return Verdict(id, checksum(own["text"]), own["text"], **drop)
+    return Verdict(id, checksum(own["text"]), own["text"], url=own.get("url") or None, **drop)
+
+
+def url_of(id: str) -> str | None:
+    """A page's address, which only its download holds."""
+    return _row(paths.RAW / "corpus", id, "id", "url").get("url") or None
 
 
 def _row(folder: Path, id: str, *columns: str) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Holder:
     match: str | None = None
     """What a dropped one repeats or quotes, or what is wrong with it."""
     checksum: str | None = None
+    url: str | None = None
     line_in_document: int | None = None
     cut: bool = False
     steps: list[int] | None = None
