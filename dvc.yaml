@@ -301,7 +301,7 @@ stages:
     meta:
       untracked:
         [pretrain.val_every, pretrain.log_every, pretrain.checkpoint_every,
-         pretrain.checkpoint_minutes, pretrain.keep_last, pretrain.keep_every,
+         pretrain.checkpoint_minutes, pretrain.keep_last, pretrain.keep_every, pretrain.prediction,
          parallel.timeout_minutes, hardware.environment, hardware.gfx, hardware.peak_tflops,
          hardware.memory_gib]
 

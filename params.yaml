@@ -86,6 +86,7 @@ pretrain:
   z_loss: 0.0                   # Weight of the squared log of softmax's denominator, which keeps logits small. Try 1e-4.
   zero_init: true               # From scratch: start the layers' output projections at zero.
   base_width: 256               # With muon: the width that lr was tuned at. Muon's rate falls with the root of the width.
+  prediction: null              # What `reprolm study ladder` expects of this run, to show beside its result.
   branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
 
 sft:

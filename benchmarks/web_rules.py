@@ -25,7 +25,7 @@ def run(data: Path) -> dict[str, float]:
     theirs, their_seconds = _timed(lambda: [peer(text) for text in texts])
 
     by_limits = rule_sets.broken(measures.measured(array), limits.WEB, limits.LIMITS)
-    code, differences = measures.is_code(array), Counter[str]()
+    code, differences = measures.is_code(array, surely=True), Counter[str]()
     for row, reason in enumerate(theirs):
         if (row in ours) == bool(reason):
             continue

@@ -84,6 +84,7 @@ pretrain:
   z_loss: 0.0
   zero_init: false
   base_width: null
+  prediction: null
   branch_from: null
 
 sft:

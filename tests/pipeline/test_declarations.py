@@ -17,7 +17,7 @@ DATA_STAGES = ("resolve", "download", "filter", "tokenizer", "tokenize", "chat",
 # What may change under a finished stage without making it stale.
 HARMLESS = {"workers", "ray", "timeout_minutes", "peak_tflops", "val_every", "log_every"}
 HARMLESS |= {"checkpoint_every", "checkpoint_minutes", "keep_last", "keep_every"}
-HARMLESS |= {"gfx", "memory_gib", "environment"}
+HARMLESS |= {"gfx", "memory_gib", "environment", "prediction"}
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -84,4 +84,4 @@ def test_only_commands_and_stage_scripts_call_the_doctor():
         for module in (str(p.relative_to(ROOT)) for p in (ROOT / found.LIBRARY).glob("*/**/*.py"))
         if "doctor" in map(found.package, found.imports(ROOT, module))
     }
-    assert callers == {"cli", "doctor"}
+    assert callers == {"cli", "study", "doctor"}

@@ -30,10 +30,10 @@ def continued(tmp_path_factory):
     path = tmp_path_factory.mktemp("continued") / "my models"
     sizes = f"model.length={CONTEXT}", "pretrain.batch=32", f"pretrain.steps={STEPS}"
     workspace = Workspace.create(path, "default", "--shrink", "sft.sources=[]", *sizes)
-    for name, speeches in ("old", slice(0, 40, 2)), ("new", slice(1, 40, 2)):
-        write_rows(path / f"{name}.jsonl", ({"text": t} for t in corpora.speeches()[speeches]))
+    for name, speeches in ("old", slice(0, 60, 2)), ("new", slice(1, 60, 2)):
+        write_rows(path / f"{name}.jsonl", ({"text": t} for t in corpora.speeches(60)[speeches]))
     workspace.use("sources.old={path:old.jsonl,license:CC-BY-NC-4.0}", "corpus=[old]", sizes[-1])
-    workspace.use("filter.val_share=0.4", "budgets=null")
+    workspace.use("filter.val_share=0.15", "budgets=null")
     workspace.repro("pretrain")
     workspace.run("reprolm", "checkpoints", "export", "snapshots/parent")
     workspace.parents = workspace.checksums("models/tokenizer")
@@ -105,7 +105,7 @@ def test_twice_the_context_lowers_the_loss_on_the_later_half(continued):
         )
 
     parent, child = halves("snapshots/parent"), halves("models/export/hf")
-    print(parent, child)
+    print(f"By half of the context, the parent has {parent} and the child {child}.")
     # The further steps lower both halves. The context must lower the later one by more.
     assert child[1] < parent[1] and child[1] - child[0] < parent[1] - parent[0] - 0.05
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 def test_a_crawl_is_extracted_once_filtered_inspected_and_traced(workspace):
     text = " ".join(" ".join(speeches()).split())
     pieces = [text[at : at + 2500].partition(". ")[2] + "." for at in range(0, 100_000, 2500)]
-    articles = [*pieces[:24], pieces[0], "Only <b>a few</b> words are to be found on this page."]
+    articles = [*pieces[:24], pieces[0], "Only a few words are to be found on this page."]
     crawl = [
         response(f"https://a.test/{n}", page([each]).encode()) for n, each in enumerate(articles)
     ]

@@ -2,6 +2,7 @@ import math
 import os
 import sqlite3
 import subprocess
+import time
 from importlib import metadata
 
 import pytest
@@ -74,6 +75,7 @@ def test_a_pipeline_run_is_named_for_how_it_differs_from_its_recipes_first():
     for number, change in enumerate(changes):
         stage = ended_run(str(number), experiment="lynx" if number == 3 else None)
         announce(stage, params=first | change).write("end", status="FINISHED")
+        time.sleep(0.002)  # MLflow orders runs by the millisecond.
     assert deliver_leftovers()
     for name in ("mine", "lr=2", "seed=1 lr=2", "seed=2 (lynx)", "other"):
         assert len(runs(name)) == 1, name

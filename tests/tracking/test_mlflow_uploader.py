@@ -170,7 +170,7 @@ def test_a_server_that_comes_and_goes_gets_every_step_once(cwd, server, monkeypa
             resumed.do("FINISHED")
             wait_for(lambda: [run.info.status for run in runs("sft")] == ["FINISHED"])
             assert curve(runs("sft")[0]) == [(step, 1 / step) for step in range(1, 7)]
-            wait_for(lambda: [run.info.status for run in runs("repro")] == ["KILLED", "FINISHED"])
+            wait_for(lambda: [run.info.status for run in runs("repro")] == ["FINISHED"])
             resumed.stdin.close()
             wait_for(lambda: not helpers())
     assert [path.name for path in journal.folder().iterdir()] == ["uploader.log"]

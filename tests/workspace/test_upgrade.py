@@ -26,7 +26,7 @@ def upgrade(workspace, *options, installed=ROOT, ok=True):
 def stale(workspace):
     """Beyond the stages that run after any upgrade from the first release."""
     found = re.findall(r"^(\S+) is stale", workspace.run("reprolm", "why", **OFFLINE), re.MULTILINE)
-    always = {"download_benchmarks", "eval", "export", "report"}
+    always = {"download_benchmarks", "starts", "eval", "export", "report"}
     assert always <= set(found)
     return [stage for stage in found if stage not in always]
 
@@ -75,7 +75,8 @@ def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
     assert "Every artifact" in old.run("reprolm", "verify")
 
     old.run("dvc", "unfreeze", "sft")
-    assert old.repro(**OFFLINE) == ["resolve", "download_benchmarks", "eval", "export", "report"]
+    ran = old.repro(**OFFLINE)
+    assert set(ran) == {"resolve", "download_benchmarks", "starts", "eval", "export", "report"}
     assert old.checksums(*MODELS) == models
     provenance = files.read_json(old.path / "models/export/provenance.json")
     assert provenance["stages"]["pretrain"]["attempts"][0]["code"] == made

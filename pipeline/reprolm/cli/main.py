@@ -28,6 +28,7 @@ COMMANDS = {
     "summary": "print the last run's metrics and samples",
     "chat": "talk to a model",
     "eval": "score checkpoints, folders and Hub models side by side",
+    "study": "let small runs decide: seeds, sweeps, scaling ladders and mixes",
     "checkpoints": "list, prune, export or share training checkpoints",
     "disk": "show where the disk has gone, and free what nothing needs",
     "convert": "convert a model to GGUF or Megatron, or back from Megatron",
@@ -65,9 +66,12 @@ def main() -> None:
     if command in _TAKE_A_LIST:  # An option may stand in the middle of it.
         arguments = commands.choices[command].parse_intermixed_args(sys.argv[2:])
     else:
-        arguments = parser.parse_args()
+        arguments, rest = parser.parse_known_args()
+        if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        getattr(arguments, "words", []).extend(rest)
     with plain_errors():
-        if command not in _ANYWHERE:
+        if command not in _ANYWHERE and getattr(arguments, "study", None) != "fit":
             if workspace is None:
                 raise UserError(f"{Path.cwd()} is in no workspace. `reprolm init DIR` makes one.")
             os.chdir(workspace)

@@ -9,7 +9,7 @@ from reprolm.core import paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "reprolm use [RECIPE] [KEY=VALUE ...] [--priority N] [--shrink]"
+    parser.usage = "reprolm use [RECIPE] [KEY=VALUE ...] [--priority N] [--depth N] [--shrink]"
     parser.add_argument(
         "words",
         nargs="*",
@@ -24,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="train on the catalogue's sources of priority 1 to N",
     )
     parser.add_argument(
+        "--depth", type=int, metavar="N", help="this many layers, in the model's proportions"
+    )
+    parser.add_argument(
         "--shrink", action="store_true", help="cut the model, data and steps down to fit a laptop"
     )
 
@@ -32,5 +35,5 @@ def run(arguments: argparse.Namespace) -> None:
     words = with_recipe(arguments.words)
     if arguments.priority is not None:
         words += [f"corpus=[{','.join(by_priority(arguments.priority))}]", "pretrain.mix=null"]
-    write_params(words, arguments.shrink)
+    write_params(words, arguments.shrink, arguments.depth)
     print(f"Wrote {paths.PARAMS}. Run `dvc repro`.")

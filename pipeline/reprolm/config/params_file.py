@@ -8,6 +8,7 @@ from reprolm.config.local_sources import hide_from_git
 from reprolm.config.new_keys import declare_new_keys
 from reprolm.config.render import render
 from reprolm.config.shrinking import shrunk
+from reprolm.config.sizing import at_depth
 from reprolm.core import files, params, paths, phases
 from reprolm.core.errors import warn
 from reprolm.runtime.settings import ParallelSettings
@@ -15,10 +16,13 @@ from reprolm.runtime.settings import ParallelSettings
 _NO_SHAPE = ("length", "rope_scaling", "init_from", "revision")
 
 
-def write_params(words: list[str], shrink: bool = False) -> None:
+def write_params(words: list[str], shrink: bool = False, depth: int | None = None) -> None:
     declare_new_keys()
     values = demo.composed_without_demo(words)
     named = [word.lstrip("+").partition("=")[0] for word in words]
+    if depth is not None:
+        pipeline.check(values, f"{paths.PARAMS} is unchanged")
+        values = at_depth(values, depth)
     if shrink:
         # The layout is checked by itself, as it is about to change.
         params.validate(ParallelSettings, values["parallel"], "parallel")

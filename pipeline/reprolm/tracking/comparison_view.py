@@ -12,10 +12,13 @@ KIND, PIPELINE = "reprolm.kind", "pipeline"
 _PHASE = f"({'|'.join(PHASES)})"
 _CURVE = re.compile(rf"{_PHASE}\.(loss|val_loss)")
 _HEADLINE = re.compile(
-    rf"{_PHASE}\.(loss|val_(loss|bpb|margin|accuracy|reward)|tokens|tokens_per_second)"
+    rf"{_PHASE}\.(loss|val_(loss|bpb|bpb_predicted|margin|accuracy|reward)|tokens|tokens_per_second)"
     rf"|eval\.{_PHASE}\.(val_bpb|chat_loss|tasks\..+(?<!_stderr))"
 )
-_COLUMNS = ("pretrain.val_bpb", "pretrain.val_loss", "sft.val_loss", "align.val_accuracy")
+_COLUMNS = (
+    *("pretrain.val_bpb", "pretrain.val_bpb_predicted", "pretrain.val_loss"),
+    *("sft.val_loss", "align.val_accuracy"),
+)
 _MOST_CHANGES, _LONGEST_VALUE = 4, 30
 Params = Mapping[str, str]
 

@@ -94,5 +94,5 @@ def fill_run_cache(names: list[str]) -> None:
     """So that an experiment which returns to these stages' settings takes their outputs."""
     with repository() as repo, repo.lock:
         for stage in repo.index.stages:
-            if stage.addressing in names and not stage.changed():
+            if stage.addressing in names and not (stage.frozen or stage.changed()):
                 repo.stage_cache.save(stage)

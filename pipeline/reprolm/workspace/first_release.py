@@ -73,6 +73,8 @@ def lock_new_inputs(repo: Any, locked: dict[str, Any]) -> None:
         for path, spec in specs.items():
             files.write_json(root / path, spec)
         known = {str(p): dvc_lock.hashed(repo, str(p), Path(root)) for p in (*folders, *specs)}
+    for path in (path for path in specs if locked and not path.exists()):
+        files.write_json(path, specs[path])
     seen = (*locked.get("filter", {}).get("deps", []), *locked.get("chat", {}).get("outs", []))
     known |= {each["path"]: each for each in seen}
     for stage in locked.keys() & _NEW_INPUTS.keys():

@@ -13,6 +13,8 @@ from typing import Any, Literal
 
 from dvc.dependency import ParamsDependency
 
+from reprolm.config.pipeline import Params
+from reprolm.config.render import render
 from reprolm.core import dvc_files, paths, stage_code
 from reprolm.core.errors import UserError
 from reprolm.core.params import flatten
@@ -47,7 +49,7 @@ class Verdict:
 def verdicts() -> list[Verdict]:
     """One for each stage but resolve, each after those that it reads from. Nothing is changed."""
     found: dict[Any, Verdict] = {}
-    with _resolved_apart() as resolved, dvc_lock.repository() as repo:
+    with resolved_apart() as resolved, dvc_lock.repository() as repo:
         locked = dvc_files.locked()
 
         def judge(stage: Any) -> Verdict:
@@ -80,14 +82,19 @@ def verdicts() -> list[Verdict]:
 
 
 @contextlib.contextmanager
-def _resolved_apart() -> Iterator[Path]:
-    """A folder with the specs that resolve would write. In the workspace it would also prune."""
+def resolved_apart(values: dict[str, Any] | None = None) -> Iterator[Path]:
+    """A folder with the specs that resolve would write. In the workspace it would also prune.
+
+    `values` take the place of `params.yaml`.
+    """
     root, before = Path.cwd(), os.environ.get("DVC_ROOT")
     with tempfile.TemporaryDirectory(prefix="reprolm-why-") as name:
         if paths.SPECS.is_dir():
             shutil.copytree(paths.SPECS, Path(name) / paths.SPECS)
         for path in filter(Path.exists, (paths.PARAMS, paths.PIPELINE, paths.LOCK)):
             shutil.copyfile(path, Path(name) / path)
+        if values:
+            (Path(name) / paths.PARAMS).write_text(render(Params, values), "utf-8")
         os.environ["DVC_ROOT"] = before or str(root)
         try:
             with contextlib.chdir(name):

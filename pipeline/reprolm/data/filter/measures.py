@@ -39,9 +39,13 @@ def measured(texts: pa.Array) -> dict[str, NDArray[np.float64]]:
     return dict(zip(NAMES, found.T, strict=True)) | {"lorem_ipsum": filler}
 
 
-def is_code(texts: pa.Array) -> NDArray[np.bool_]:
-    """Whether each looks like a program, by the share of its lines that do."""
+def is_code(texts: pa.Array, surely: bool = False) -> NDArray[np.bool_]:
+    """Whether each looks like a program, by the share of its lines that do.
+
+    With `surely`, a long line counts as prose, although it may be minified code.
+    """
     heads = pc.utf8_slice_codeunits(texts, 0, 32_768)
+    heads = pc.replace_substring_regex(heads, ".{200,}", "prose") if surely else heads
     lines, code = (
         pc.count_substring_regex(heads, each).to_numpy() for each in (r"\S.*", _CODE_LINE)
     )

@@ -86,7 +86,7 @@ def by_web(texts: pa.Array, bounds: Mapping[str, Any]) -> Broken:
     found = measures.measured(texts)
     drops = broken(found, limits.WEB, bounds)
     anywhere, rows = broken(found, limits.IN_ANY_LANGUAGE, bounds), list(drops)
-    code = measures.is_code(texts.take(pa.array(rows, pa.int64())))
+    code = measures.is_code(texts.take(pa.array(rows, pa.int64())), surely=True)
     for row, is_code in zip(rows, code, strict=True):
         if is_code:
             del drops[row]

@@ -98,7 +98,7 @@ def _languages(texts: pa.Array, before: int, total: int) -> Counter[str]:
     stride = -(-total // _SAMPLED)
     rows = np.arange(-before % stride, len(texts), stride)
     found = Counter[str]()
-    for row, is_code in zip(rows, measures.is_code(texts.take(rows)), strict=True):
+    for row, is_code in zip(rows, measures.is_code(texts.take(rows), True), strict=True):
         name = "code" if is_code else [*languages.of(texts[row].as_py()), "unknown"][0]
         found[name] += min(stride, total - before - int(row))
     return found

@@ -61,7 +61,7 @@ def article(markup: str, extractor: str) -> str:
         with warnings.catch_warnings(action="ignore"):  # Of a proxy library, for its downloads.
             import trafilatura
 
-        return trafilatura.extract(markup, include_comments=False) or ""
+        return trafilatura.extract(markup, favor_precision=True, include_comments=False) or ""
     from resiliparse.extract.html2text import extract_plain_text
 
     main = extractor == "fast"

@@ -43,6 +43,11 @@ def _result(figures: dict[str, Any]) -> str:
         return "no held-out data"
     before = f" from {figures['val_loss_before']:.3f} to" if "val_loss_before" in figures else ""
     words = [f"held-out loss{before} {figures['val_loss']:.3f}"]
+    if "val_bpb_predicted" in figures:
+        words.append(
+            "{val_bpb:.4f} bits per byte where {val_bpb_predicted:.4f} was predicted "
+            "({predicted_low:.4f} to {predicted_high:.4f})".format(**figures)
+        )
     if "val_margin" in figures:
         words.append(f"margin {figures['val_margin']:.3g}, accuracy {figures['val_accuracy']:.1%}")
     if figures.get("best_step", figures["steps"]) != figures["steps"]:

@@ -85,6 +85,9 @@ stages:
       loss:
       val_loss:
       val_bpb:
+      val_bpb_predicted:
+      predicted_low:
+      predicted_high:
       val_loss_before:
       val_margin:
       val_accuracy:

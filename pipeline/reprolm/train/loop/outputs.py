@@ -2,9 +2,12 @@
 
 import csv
 import io
+import math
 import statistics
+from typing import Any
 
 from reprolm.core import files, paths
+from reprolm.core.errors import say
 from reprolm.core.phases import Phase
 from reprolm.core.stage import Stage
 
@@ -34,6 +37,19 @@ def summary(log: list[dict[str, float]]) -> dict[str, float]:
     }
     peak = max(entry["peak_memory_gb"] for entry in timed)
     return {"loss": timed[-1]["loss"], **medians, "peak_memory_gb": peak}
+
+
+def predicted(prediction: Any, figures: dict[str, Any]) -> dict[str, float]:
+    """A ladder's prediction as figures, if it was made for a run of this size and length."""
+    if prediction is None or "val_bpb" not in figures:
+        return {}
+    for key in ("parameters", "tokens"):
+        if not math.isclose(wanted := getattr(prediction, key), figures[key], rel_tol=0.05):
+            say(f"pretrain.prediction is for {wanted:,} {key}, so it is not shown for this run.")
+            return {}
+    bits, low, high = prediction.val_bpb, prediction.low, prediction.high
+    say(f"pretrain: {figures['val_bpb']:.4f} bits per byte, where {bits:.4f} was predicted")
+    return {"val_bpb_predicted": bits, "predicted_low": low, "predicted_high": high}
 
 
 def write_curves(name: str, log: list[dict[str, float]]) -> None:

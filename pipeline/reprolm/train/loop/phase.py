@@ -191,6 +191,7 @@ def _record(stage: Stage, job: Job, run: runs.Run, parameters: int) -> None:
         "tokens": (job.sample(job.steps) - job.skipped) * job.data.length,
         "epochs": job.epochs(),
     }
+    figures |= outputs.predicted(getattr(job.phase, "prediction", None), figures)
     for entry in (e for e in log if e["step"] == job.first_step and "val_loss" in e):
         figures["val_loss_before"] = entry["val_loss"]
     if job.keep_best:

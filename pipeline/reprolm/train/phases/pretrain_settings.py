@@ -4,12 +4,20 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reprolm.core.marks import Added
-from reprolm.core.params import Positive, Settings
+from reprolm.core.marks import HARMLESS, Added
+from reprolm.core.params import Above0, Positive, Settings
 from reprolm.data.rows.settings import DocumentMasks
 from reprolm.model.settings import ModelShape
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
 from reprolm.train.loop.settings import PhaseSettings, Rate, Seed, Trial
+
+
+class Prediction(Settings):
+    val_bpb: Above0
+    low: Above0
+    high: Above0
+    parameters: Positive
+    tokens: Positive
 
 
 class Pretraining(DocumentMasks, PhaseSettings):
@@ -19,6 +27,8 @@ class Pretraining(DocumentMasks, PhaseSettings):
     """From scratch: start the layers' output projections at zero."""
     base_width: Annotated[Positive | None, Added(None)] = None
     """With muon: the width that lr was tuned at. Muon's rate falls with the root of the width."""
+    prediction: Annotated[Prediction | None, HARMLESS] = None
+    """What `reprolm study ladder` expects of this run, to show beside its result."""
 
 
 class PretrainParams(Settings):
