@@ -76,4 +76,4 @@ COMPILE := uv pip compile --quiet --no-header --no-annotate --universal --python
 lock:
 	$(COMPILE) --all-extras -o requirements/bench.lock
 	$(COMPILE) -c requirements/bench.lock -o requirements/base.lock
-	$(COMPILE) -c requirements/bench.lock --extra dev --extra modelscope --extra ray --extra swanlab -o requirements/dev.lock
+	$(COMPILE) -c requirements/bench.lock --extra dev --extra modelscope --extra onnx --extra ray --extra swanlab -o requirements/dev.lock

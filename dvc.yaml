@@ -137,6 +137,22 @@ stages:
       meta:
         untracked: [executor]
 
+  download_rl:
+    foreach: ${rl.sources}
+    do:
+      cmd: exec sh pipeline/python.sh stages/download.py rl ${item}
+      deps:
+        - data/specs/rl/${item}.json
+        - stages/download.py
+        - pipeline/reprolm/data/sources
+      outs:
+        - data/raw/rl/${item}
+        - metrics/provenance/download_rl@${item}.json
+      metrics:
+        - metrics/download_rl@${item}.json: {cache: false}
+      meta:
+        untracked: [executor]
+
   starts:
     cmd: exec sh pipeline/python.sh stages/starts.py
     deps:
@@ -264,11 +280,38 @@ stages:
     meta:
       untracked: [executor]
 
+  prompts:
+    cmd: exec sh pipeline/python.sh stages/prompts.py
+    deps:
+      - data/specs/rl.json
+      - data/raw/rl
+      - data/chat/sft
+      - data/raw/protected
+      - data/raw/benchmarks
+      - models/tokenizer
+      - stages/prompts.py
+      - pipeline/reprolm/data/chat
+      - pipeline/reprolm/data/filter
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/data/sources/field_break.py
+      - pipeline/reprolm/data/tokenize
+    params:
+      [filter.protected, filter.quote_words, filter.mask, filter.licenses, model.length,
+       rl.val_share, rl.max_lost_share]
+    outs:
+      - data/chat/rl
+      - metrics/provenance/prompts.json
+    metrics:
+      - metrics/prompts.json: {cache: false}
+    meta:
+      untracked: [executor]
+
   pretrain:
     cmd: exec sh pipeline/python.sh stages/pretrain.py
     deps:
       - data/specs/model.json
       - data/specs/branch.json
+      - data/specs/teacher_pretrain.json
       - data/tokens
       - models/tokenizer/tokenizer.json
       - models/tokenizer/tokenizer_config.json
@@ -277,6 +320,7 @@ stages:
       - pipeline/reprolm/hub
       - pipeline/reprolm/model
       - pipeline/reprolm/train/loop
+      - pipeline/reprolm/train/phases/distillation.py
       - pipeline/reprolm/train/phases/pretrain.py
       - pipeline/reprolm/train/phases/pretrain_settings.py
     params:
@@ -289,8 +333,9 @@ stages:
        pretrain.schedule, pretrain.warmup, pretrain.decay_share, pretrain.final_lr_ratio,
        pretrain.precision, pretrain.compile, pretrain.recompute, pretrain.val_tokens,
        pretrain.document_masks, pretrain.mix, pretrain.z_loss, pretrain.zero_init,
-       pretrain.base_width, pretrain.skip_steps, parallel.engine, parallel.ranks, parallel.zero,
-       parallel.tp, parallel.pp, hardware.device, hardware.precision, hardware.deterministic]
+       pretrain.base_width, pretrain.skip_steps, pretrain.teacher_weight, parallel.engine,
+       parallel.ranks, parallel.zero, parallel.tp, parallel.pp, hardware.device, hardware.precision,
+       hardware.deterministic]
     outs:
       - models/pretrain
       - metrics/plots/pretrain.csv: {cache: false}
@@ -309,23 +354,26 @@ stages:
     cmd: exec sh pipeline/python.sh stages/sft.py
     deps:
       - data/specs/branch_sft.json
+      - data/specs/teacher_sft.json
       - data/chat/sft
       - models/pretrain
       - models/tokenizer
       - stages/sft.py
       - pipeline/reprolm/data/rows
+      - pipeline/reprolm/hub
       - pipeline/reprolm/model
       - pipeline/reprolm/train/loop
+      - pipeline/reprolm/train/phases/distillation.py
       - pipeline/reprolm/train/phases/finetune.py
       - pipeline/reprolm/train/phases/finetune_settings.py
     params:
       [seed, trial, sft.steps, sft.tokens, sft.epochs, sft.drop_last, sft.batch, sft.micro_batch,
        sft.optimizer, sft.adamw_lr_ratio, sft.betas, sft.weight_decay, sft.clip, sft.schedule,
        sft.warmup, sft.decay_share, sft.final_lr_ratio, sft.precision, sft.compile, sft.recompute,
-       sft.val_tokens, sft.val_every, sft.keep_best, sft.mix, sft.skip_steps, sft.lr,
-       sft.lora_rank, sft.lora_alpha, sft.lora_targets, sft.lora_embeddings, parallel.engine,
-       parallel.ranks, parallel.zero, parallel.tp, parallel.pp, hardware.device,
-       hardware.precision, hardware.deterministic]
+       sft.val_tokens, sft.val_every, sft.keep_best, sft.mix, sft.skip_steps, sft.lr, sft.lora_rank,
+       sft.lora_alpha, sft.lora_targets, sft.lora_embeddings, sft.teacher_weight, parallel.engine,
+       parallel.ranks, parallel.zero, parallel.tp, parallel.pp, hardware.device, hardware.precision,
+       hardware.deterministic]
     outs:
       - models/sft
       - metrics/plots/sft.csv: {cache: false}
@@ -335,9 +383,9 @@ stages:
       - metrics/sft.json: {cache: false}
     meta:
       untracked:
-        [sft.log_every, sft.checkpoint_every, sft.checkpoint_minutes, sft.keep_last,
-         sft.keep_every, parallel.timeout_minutes, hardware.environment, hardware.gfx,
-         hardware.peak_tflops, hardware.memory_gib]
+        [sft.log_every, sft.checkpoint_every, sft.checkpoint_minutes, sft.keep_last, sft.keep_every,
+         parallel.timeout_minutes, hardware.environment, hardware.gfx, hardware.peak_tflops,
+         hardware.memory_gib]
 
   align:
     cmd: exec sh pipeline/python.sh stages/align.py
@@ -377,6 +425,50 @@ stages:
          align.keep_every, parallel.timeout_minutes, hardware.environment, hardware.gfx,
          hardware.peak_tflops, hardware.memory_gib]
 
+  rl:
+    cmd: exec sh pipeline/python.sh stages/rl.py
+    deps:
+      - data/specs/branch_rl.json
+      - data/specs/reward.json
+      - data/chat/rl
+      - models/pretrain
+      - models/sft
+      - models/align
+      - models/tokenizer
+      - stages/rl.py
+      - pipeline/reprolm/data/rows
+      - pipeline/reprolm/model
+      - pipeline/reprolm/sandbox
+      - pipeline/reprolm/train/loop
+      - pipeline/reprolm/train/phases/finetune.py
+      - pipeline/reprolm/train/phases/finetune_settings.py
+      - pipeline/reprolm/train/phases/grpo.py
+      - pipeline/reprolm/train/phases/policy.py
+      - pipeline/reprolm/train/phases/rewards.py
+      - pipeline/reprolm/train/phases/rl_settings.py
+      - pipeline/reprolm/train/phases/rollouts.py
+    params:
+      [seed, trial, rl.steps, rl.tokens, rl.epochs, rl.drop_last, rl.batch, rl.micro_batch,
+       rl.optimizer, rl.adamw_lr_ratio, rl.betas, rl.weight_decay, rl.clip, rl.schedule, rl.warmup,
+       rl.decay_share, rl.final_lr_ratio, rl.precision, rl.compile, rl.recompute, rl.val_tokens,
+       rl.val_every, rl.keep_best, rl.mix, rl.skip_steps, rl.lr, rl.lora_rank, rl.lora_alpha,
+       rl.lora_targets, rl.lora_embeddings, rl.reward, rl.reward_seconds, rl.samples,
+       rl.temperature, rl.max_tokens, rl.sample_batch, parallel.engine, parallel.ranks,
+       parallel.zero, parallel.tp, parallel.pp, hardware.device, hardware.precision,
+       hardware.deterministic]
+    outs:
+      - models/rl
+      - metrics/plots/rl.csv: {cache: false}
+      - metrics/plots/rl_val.csv: {cache: false}
+      - metrics/provenance/rl.json
+    metrics:
+      - metrics/rl.json: {cache: false}
+    meta:
+      untracked:
+        [rl.log_every, rl.checkpoint_every, rl.checkpoint_minutes, rl.keep_last, rl.keep_every,
+         rl.patience, parallel.timeout_minutes, hardware.environment, hardware.gfx,
+         hardware.peak_tflops, hardware.memory_gib]
+
   eval:
     cmd: exec sh pipeline/python.sh stages/eval.py
     deps:
@@ -387,11 +479,13 @@ stages:
       - data/tokens
       - data/chat/sft
       - data/chat/align
+      - data/chat/rl
       - models/tokenizer/tokenizer.json
       - models/tokenizer/tokenizer_config.json
       - models/pretrain
       - models/sft
       - models/align
+      - models/rl
       - stages/eval.py
       - pipeline/reprolm/data/filter
       - pipeline/reprolm/data/rows
@@ -399,6 +493,7 @@ stages:
       - pipeline/reprolm/evaluate
       - pipeline/reprolm/hub
       - pipeline/reprolm/model
+      - pipeline/reprolm/sandbox
     params: [trial, model.length, pretrain.document_masks, eval, hardware.device]
     outs:
       - metrics/samples.json: {cache: false}
@@ -421,15 +516,18 @@ stages:
       - data/raw/tokens
       - data/raw/sft
       - data/raw/align
+      - data/raw/rl
       - data/clean
       - data/dropped
       - data/tokens
       - data/chat/sft
       - data/chat/align
+      - data/chat/rl
       - models/tokenizer
       - models/pretrain
       - models/sft
       - models/align
+      - models/rl
       - metrics/provenance
       - stages/export.py
       - pipeline/reprolm/data/chat
@@ -479,3 +577,9 @@ plots:
         metrics/plots/align.csv: loss
         metrics/plots/align_val.csv: val_loss
       y_label: loss
+  - rl reward:
+      x: step
+      y:
+        metrics/plots/rl.csv: reward
+        metrics/plots/rl_val.csv: val_reward
+      y_label: reward

@@ -83,11 +83,13 @@ pretrain:
   keep_last: 2                  # How many of the newest checkpoints stay.
   keep_every: null              # A checkpoint is made and kept for good at each multiple of this step.
   document_masks: false         # Keep the documents of a packed sequence from seeing each other.
+  teacher_weight: 0.5           # With a teacher: the divergence's share of the loss. The rest is the text's cross-entropy.
   z_loss: 0.0                   # Weight of the squared log of softmax's denominator, which keeps logits small. Try 1e-4.
   zero_init: true               # From scratch: start the layers' output projections at zero.
   base_width: 256               # With muon: the width that lr was tuned at. Muon's rate falls with the root of the width.
   prediction: null              # What `reprolm study ladder` expects of this run, to show beside its result.
   branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
+  teacher: null                 # A model to distil from, with the same vocabulary: a folder, or a Hub id or ID@REVISION.
 
 sft:
   steps: 30                     # The length. Set exactly one of steps, tokens and epochs.
@@ -123,10 +125,12 @@ sft:
   lora_alpha: null              # An adapter is scaled by alpha / rank; null is twice the rank.
   lora_targets: null            # The linear maps that get an adapter; null is all of them.
   lora_embeddings: true         # With LoRA, also train the embedding and head. A base model needs it to learn to stop.
+  teacher_weight: 0.5           # With a teacher: the divergence's share of the loss. The rest is the text's cross-entropy.
   system: null                  # The system prompt of chats that have none, in training and after; null is the template's.
   val_share: 0.05               # Share of the prompts held out for validation.
   max_lost_share: 0.05          # The stage fails when model.length drops or cuts more than this share of a source.
   branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
+  teacher: null                 # A model to distil from, with the same vocabulary: a folder, or a Hub id or ID@REVISION.
   sources: [demo-chat]          # Chat data; an empty list skips the phase.
 
 align:
@@ -169,6 +173,52 @@ align:
   branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
   sources: []                   # Preference data; an empty list skips the phase.
 
+rl:
+  steps: null                   # The length. Set exactly one of steps, tokens and epochs.
+  tokens: null                  # Rounded up to a whole step.
+  epochs: 1.0                   # Passes over the data. The last batch may be a short one.
+  drop_last: false              # With epochs: leave out a short last batch, or fill it with repeats if it is the only one.
+  batch: 16                     # Prompts in a step, over all ranks.
+  micro_batch: 4                # The most sequences that a device takes at once, or auto. It never changes the gradient.
+  optimizer: adamw              # With muon, the layers' matrices use Muon and the rest AdamW.
+  adamw_lr_ratio: 1.0           # With muon: the learning rate of the AdamW parameters, as a multiple of the peak rate.
+  betas: [0.9, 0.95]            # The decay rates of AdamW's two moments.
+  weight_decay: 0.0             # For matrices and embeddings; norms and biases have none.
+  clip: 1.0                     # The largest gradient norm; null never clips.
+  schedule: constant            # What follows the warm-up. wsd holds the peak, then falls in a line.
+  warmup: 0.05                  # Steps of warm-up; below 1, a share of the run.
+  decay_share: 0.2              # With wsd: the share of the run over which the rate falls.
+  final_lr_ratio: 0.1           # Where cosine and wsd end, as a multiple of the peak rate.
+  precision: auto               # auto is bf16 where the processor has it. Master weights are always fp32.
+  compile: none                 # The torch.compile mode.
+  recompute: false              # Recompute each layer in the backward pass, to save memory.
+  mix: null                     # A weight for each source, as its share of the sequences; null weighs them by their size.
+  skip_steps: 0                 # With branch_from: leave out this many batches, to pass a loss spike.
+  val_tokens: 250000            # Validation reads at most about this many tokens of each source.
+  val_every: 0.2                # Steps between validations; below 1, a share of the run.
+  log_every: 1                  # Steps between points of the curves. This and the next four keys rerun nothing.
+  checkpoint_every: 1000        # Steps between checkpoints.
+  checkpoint_minutes: 30.0      # A checkpoint is also due after this long; null goes by steps alone.
+  keep_last: 2                  # How many of the newest checkpoints stay.
+  keep_every: null              # A checkpoint is made and kept for good at each multiple of this step.
+  keep_best: false              # Pass on the validated step with the lowest loss; false passes on the last.
+  lr: 1.0e-06                   # The peak learning rate of this phase.
+  lora_rank: null               # Train LoRA adapters of this rank, merged in the output; null trains every weight.
+  lora_alpha: null              # An adapter is scaled by alpha / rank; null is twice the rank.
+  lora_targets: null            # The linear maps that get an adapter; null is all of them.
+  lora_embeddings: true         # With LoRA, also train the embedding and head. A base model needs it to learn to stop.
+  reward: exact                 # exact, math, code, or a function of yours as FILE.py:FUNCTION.
+  reward_seconds: 10.0          # A reward that takes longer on a completion counts as a fault.
+  samples: 8                    # Completions of each prompt, which are compared with each other.
+  temperature: 1.0              # Of the completions, in validation too.
+  max_tokens: 256               # The longest completion. With its prompt it must also fit in model.length.
+  sample_batch: 128             # The most completions that a device writes at once.
+  patience: 20                  # Stop after this many steps in which no prompt's rewards differ; null goes on.
+  val_share: 0.05               # Share of the prompts held out for validation.
+  max_lost_share: 0.05          # The stage fails when model.length drops or cuts more than this share of a source.
+  branch_from: null             # A checkpoint to go on from, with its optimizer state and data position; or last.
+  sources: []                   # Prompts, each with its answer as the reply; an empty list skips the phase.
+
 eval:
   val_tokens: 1000000           # The held-out loss reads at most about this many tokens of each source.
   prompts: [The Government of the United States, Fellow citizens]  # Texts for the pretrained model to continue.
@@ -189,10 +239,10 @@ eval:
   target: null                  # A larger model, named as a baseline is, for which the last phase drafts on HumanEval.
   target_device: null           # Such as cpu, cuda or cuda:1; null is the draft's device.
   target_precision: auto        # As precision, for the target.
-  draft_tokens: 4               # Tokens that the draft proposes for each pass of the target.
+  draft_tokens: null            # Tokens that the draft proposes for each pass of the target; null measures the fastest.
 
 export:
-  formats: [hf]                 # What to write under models/export: any of hf, gguf, megatron and adapter.
+  formats: [hf]                 # What to write under models/export: any of hf, gguf, megatron, adapter and onnx.
   precision: auto               # Of hf and megatron. auto is bf16 if the model came or trained so, and rounding spares it.
   languages: []                 # For the card: the model's languages, as ISO 639 codes.
   gguf_types: [f16, q8_0]       # One file for each. The Modelfile names the first.

@@ -11,7 +11,7 @@ from reprolm.core.quiet import silence_dependencies
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("name", choices=("data", "web", "train", "sft"))
+    parser.add_argument("name", choices=("data", "web", "train", "sft", "rl"))
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
     arguments = parser.parse_args()
     silence_dependencies()

@@ -136,6 +136,9 @@ def main() -> None:
     targets = amd.targets() if gpu == "auto" else re.findall(r"gfx\w+", gpu)
     if gpu == "auto" and amd.only_built_in():
         print("The processor's built-in graphics count as no GPU; docs/hardware.md has more.")
+    elif gpu == "auto" and not targets and amd.under_wsl():
+        print(f"{amd.DXG} is WSL2's GPU, which does not say what it is. For an AMD card, name it:")
+        print("    make GPU=gfx1201")
     provide(arguments.base, targets, arguments.torch, arguments.index)
     UNFINISHED.unlink(missing_ok=True)
 

@@ -2,17 +2,18 @@
 
 from operator import attrgetter
 
-from reprolm.config import benchmarks, branches, demo, pipeline
+from reprolm.config import benchmarks, branches, demo, pipeline, teacher_specs
 from reprolm.config.eval_specs import pin_eval
 from reprolm.config.exportable import check_exportable, pin_generation
 from reprolm.config.frozen import require_removals_act
 from reprolm.config.ignored_keys import check_ignored_keys
 from reprolm.config.local_sources import hide_from_git
+from reprolm.config.own_code import write_reward_spec
 from reprolm.config.source_specs import write_specs
 from reprolm.config.starts_spec import write_starts_spec
 from reprolm.core import params, paths
 from reprolm.core.errors import plain_errors
-from reprolm.core.phases import PHASES, ROLES
+from reprolm.core.phases import PHASES, PRETRAIN, ROLES
 from reprolm.core.quiet import silence_dependencies
 from reprolm.doctor import detached_head
 from reprolm.hub import starts
@@ -39,6 +40,8 @@ def main() -> pipeline.Params:
     for name, phase in PHASES.items():
         branches.pin_branch(phase, getattr(settings, name).branch_from)
     _pin_tokenizer(settings)
+    teacher_specs.pin_teachers(settings)
+    write_reward_spec(settings.rl.reward)
     check_ignored_keys(settings)
     branches.check_branches(settings)
     pin_generation()
@@ -56,6 +59,7 @@ def _pin_tokenizer(settings: pipeline.Params) -> None:
         ("tokenizer.init_from", settings.tokenizer.init_from, settings.tokenizer.revision),
         ("model.init_from", settings.model.init_from, settings.model.revision),
         ("pretrain.branch_from", branches.parents_tokenizer(), None),
+        teacher_specs.named(settings, PRETRAIN),
     )
     pin(paths.TOKENIZER_SPEC, *next((c for c in choices if c[1]), choices[0]), TOKENIZER_FILES)
 

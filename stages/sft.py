@@ -17,9 +17,10 @@ def main(stage: Stage) -> None:
     from reprolm.doctor import preflight
     from reprolm.train.loop.objective import NextToken
     from reprolm.train.loop.phase import run_phase
-    from reprolm.train.phases import finetune
+    from reprolm.train.phases import distillation, finetune
 
-    job, inputs = finetune.plan(SFT, settings, NextToken())
+    objective = distillation.taught(SFT, settings.sft.teacher_weight, NextToken())
+    job, inputs = finetune.plan(SFT, settings, objective)
     run_phase(stage, job, inputs, preflight)
 
 

@@ -81,11 +81,13 @@ pretrain:
   keep_last: 2
   keep_every: null
   document_masks: false
+  teacher_weight: 0.5
   z_loss: 0.0
   zero_init: false
   base_width: null
   prediction: null
   branch_from: null
+  teacher: null
 
 sft:
   steps: null
@@ -121,10 +123,12 @@ sft:
   lora_alpha: null
   lora_targets: null
   lora_embeddings: true
+  teacher_weight: 0.5
   system: null
   val_share: 0.05
   max_lost_share: 0.05
   branch_from: null
+  teacher: null
   sources: []
 
 align:
@@ -167,6 +171,52 @@ align:
   branch_from: null
   sources: []
 
+rl:
+  steps: null
+  tokens: null
+  epochs: 1.0
+  drop_last: false
+  batch: 16
+  micro_batch: 4
+  optimizer: adamw
+  adamw_lr_ratio: 1.0
+  betas: [0.9, 0.95]
+  weight_decay: 0.0
+  clip: 1.0
+  schedule: constant
+  warmup: 0.05
+  decay_share: 0.2
+  final_lr_ratio: 0.1
+  precision: auto
+  compile: none
+  recompute: false
+  mix: null
+  skip_steps: 0
+  val_tokens: 250000
+  val_every: 0.2
+  log_every: 1
+  checkpoint_every: 1000
+  checkpoint_minutes: 30.0
+  keep_last: 2
+  keep_every: null
+  keep_best: false
+  lr: 1.0e-06
+  lora_rank: null
+  lora_alpha: null
+  lora_targets: null
+  lora_embeddings: true
+  reward: exact
+  reward_seconds: 10.0
+  samples: 8
+  temperature: 1.0
+  max_tokens: 256
+  sample_batch: 128
+  patience: 20
+  val_share: 0.05
+  max_lost_share: 0.05
+  branch_from: null
+  sources: []
+
 eval:
   val_tokens: 1000000
   prompts: [The]
@@ -187,7 +237,7 @@ eval:
   target: null
   target_device: null
   target_precision: auto
-  draft_tokens: 4
+  draft_tokens: null
 
 export:
   formats: [hf]

@@ -43,3 +43,4 @@ changes:
     only_with: sft.sources
     why: &rarely keep_best chooses among validated steps, and a short run had only its last.
   - {key: align.val_every, old: 1000, only_with: align.sources, why: *rarely}
+  - {key: eval.draft_tokens, old: 4, why: The fastest length is now measured.}

@@ -68,6 +68,8 @@ def test_a_sound_machine_gets_no_complaint(profile, changes):
         ("auto", {**NONE, "build": "cuda"}, "torch", "warning", "ROCm build"),
         ("mi300x", LAPTOP, "driver", "failure", "--device=/dev/kfd"),
         ("auto", LAPTOP, "driver", "warning", "--device=/dev/kfd"),
+        ("auto", {**NONE, "files": {"/dev/dxg": True}}, "driver", "failure", "ROCm for WSL"),
+        ("auto", {**NONE, "build": "cpu", "files": {"/dev/dxg": True}}, "torch", "warning", "ROCm"),
         ("mi300x", {**NONE, "files": {KFD: True}}, "driver", "failure", "--device=/dev/dri"),
         ("auto", {**NONE, "files": {KFD: False, RENDER: True}}, "driver", "failure", "usermod"),
         ("auto", {**NONE, "variables": {ROCR: "1", HIP: "1"}}, "variables", "failure", HIP),

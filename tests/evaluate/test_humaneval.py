@@ -6,8 +6,9 @@ import pytest
 from scipy.stats import sem
 
 from reprolm.core.errors import UserError
-from reprolm.evaluate import humaneval, sandbox
-from reprolm.evaluate.sandbox import Limits
+from reprolm.evaluate import humaneval
+from reprolm.sandbox import programs
+from reprolm.sandbox.programs import Limits
 from tests.driver import wait_for
 from tests.evaluate.small import problem, write_rows
 
@@ -30,11 +31,11 @@ pytestmark = pytest.mark.usefixtures("cwd")
     ],
 )
 def test_a_program_passes_only_by_reaching_its_end_within_the_limits(program, verdict):
-    assert sandbox.run(program, Limits(cpu_seconds=1, memory_bytes=2**28)) == verdict
+    assert programs.run(program, Limits(cpu_seconds=1, memory_bytes=2**28)) == verdict
 
 
 def test_a_program_that_waits_is_stopped():
-    assert sandbox.run("import time; time.sleep(999)", Limits(wall_seconds=1)) == "out of time"
+    assert programs.run("import time; time.sleep(999)", Limits(wall_seconds=1)) == "out of time"
 
 
 def test_a_program_has_no_secrets_and_leaves_no_files_or_processes(cwd, monkeypatch):
@@ -50,7 +51,7 @@ except BlockingIOError:  # Only root may fork.
 with open({str(cwd / "seen")!r}, "w") as seen:
     print(child, os.getcwd(), file=seen)
 """
-    assert sandbox.run(program) == "passed"
+    assert programs.run(program) == "passed"
     child, scratch = (cwd / "seen").read_text().strip().split(" ", 1)
     assert not Path(scratch).exists()
 
@@ -66,7 +67,7 @@ with open({str(cwd / "seen")!r}, "w") as seen:
 def test_an_interpreter_that_cannot_start_is_an_error_and_no_score_of_zero(monkeypatch):
     monkeypatch.setattr("sys.executable", "/bin/false")
     with pytest.raises(UserError, match="generated code cannot be run here"):
-        sandbox.run_all(["pass"], "test")
+        programs.run_all(["pass"], "test")
 
 
 def test_pass_at_k_is_the_share_of_all_draws_that_hold_a_pass():

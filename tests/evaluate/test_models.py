@@ -7,10 +7,11 @@ from transformers import GenerationConfig, Qwen3MoeConfig, RwkvConfig
 
 from reprolm.core.errors import UserError
 from reprolm.data.rows.layout import INPUTS, TARGETS
-from reprolm.evaluate import decoding, heldout, samples, solutions
+from reprolm.evaluate import heldout, samples, solutions
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.models import Model
 from reprolm.evaluate.settings import EvalSettings
+from reprolm.model.sampling import Request, Sampling, sample
 from tests.data.chat.templates import CHATML
 from tests.evaluate import small
 from tests.train.cases import make_job
@@ -28,7 +29,7 @@ def test_a_phases_model_stops_at_the_end_of_its_reply():
     end = words.convert_tokens_to_ids("<|im_end|>")
     assert model.network.generation_config.eos_token_id == [end, words.eos_token_id]
     problem = Problem("def f():", None)
-    assert solutions.Prompt(model, problem, 8, 0.0).request.finished([5, end])
+    assert solutions.Prompt(model, problem, 8).request.finished([5, end])
 
 
 def test_samples_are_masked_and_ignore_a_folders_sampling_settings(monkeypatch):
@@ -41,9 +42,9 @@ def test_samples_are_masked_and_ignore_a_folders_sampling_settings(monkeypatch):
 
     secrets = ["AKIA" + "Q7RZ" * 4, "ada.lovelace@" + "analytical.org"]
     monkeypatch.setattr(model.tokenizer, "decode", lambda *_, **__: f" use {' or '.join(secrets)}.")
-    (sample,) = samples.write_samples(model, settings)
-    assert sample["text"].startswith("We use ")
-    assert not any(secret in sample["text"] for secret in secrets)
+    (written,) = samples.write_samples(model, settings)
+    assert written["text"].startswith("We use ")
+    assert not any(secret in written["text"] for secret in secrets)
 
 
 def test_experts_of_any_size_that_trains_are_scored():
@@ -56,7 +57,7 @@ def test_experts_of_any_size_that_trains_are_scored():
 def test_a_model_that_would_ignore_its_cache_writes_nothing():
     model = small.saved("rwkv", kind=RwkvConfig, num_hidden_layers=2)
     with pytest.raises(UserError, match="takes no cache"):
-        decoding.alone(model, decoding.Request([1], 4, lambda _: False, 0), torch.Generator())
+        sample(model.network, [Request([1], 4, lambda _: False)], Sampling(), 1)
 
 
 def test_held_out_loss_in_chunks_is_the_stock_models_own(monkeypatch):

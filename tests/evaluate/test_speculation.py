@@ -1,6 +1,7 @@
 import argparse
 import copy
 import json
+import random
 from collections import Counter
 from itertools import product
 from pathlib import Path
@@ -13,10 +14,11 @@ from transformers import GPT2Config, MistralConfig
 from reprolm.cli import speculate as command
 from reprolm.core import files
 from reprolm.core.errors import UserError
-from reprolm.evaluate import decoding, solutions
-from reprolm.evaluate.decoding import Draft, Passes, Request
+from reprolm.evaluate import solutions
+from reprolm.evaluate.drafting import Draft, Passes, _verify, best_length, speculate
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.models import Model
+from reprolm.model.sampling import Request, Sampling, sample
 from tests.evaluate import small
 
 pytestmark = pytest.mark.usefixtures("cwd")
@@ -31,8 +33,8 @@ def drafting(network, tokens):
     return Draft(bare(network), torch.ones(network.config.vocab_size, dtype=torch.bool), tokens)
 
 
-def request(limit, temperature=0.0, finished=lambda answer: False):
-    return Request(PROMPT, limit, finished, temperature)
+def request(limit, seed=0, finished=lambda answer: False):
+    return Request(PROMPT, limit, finished, seed)
 
 
 def stock_greedy(network, limit):
@@ -53,7 +55,7 @@ def near(network, rows):
 @pytest.mark.parametrize("shape", [{}, {"kind": MistralConfig, "sliding_window": 5}])
 @pytest.mark.parametrize("tokens", [1, 4])
 def test_greedy_answer_is_that_of_the_stock_target_whose_vocabulary_is_larger(shape, tokens):
-    passes, random = Passes(), torch.Generator()
+    passes = Passes()
     for seed in range(1, 9):  # Some random models only repeat themselves.
         target = small.network(40, seed, **shape)
         if len(set(expected := stock_greedy(target, 40))) > 10 and max(expected) >= 32:
@@ -61,15 +63,14 @@ def test_greedy_answer_is_that_of_the_stock_target_whose_vocabulary_is_larger(sh
     else:
         pytest.fail("no target wrote varied tokens, with some that the draft lacks")
     draft = drafting(near(target, 32), tokens)
-    assert decoding.speculate(bare(target), draft, request(40), random, passes) == expected
-    assert decoding.alone(bare(target), request(40), random) == [expected]
+    assert speculate(bare(target), draft, request(40), Sampling(), passes) == expected
     assert 0 < 40 - passes.target < passes.draft, "the draft was never right, or never wrong"
 
 
 def test_the_target_goes_on_alone_past_the_drafts_context():
     target = small.network(40)
     draft = drafting(small.network(40, kind=GPT2Config, max_position_embeddings=8), 4)
-    answer = decoding.speculate(bare(target), draft, request(20), torch.Generator(), Passes())
+    answer = speculate(bare(target), draft, request(20), Sampling(), Passes())
     assert answer == stock_greedy(target, 20)
 
 
@@ -93,9 +94,8 @@ def fit(answers, expected):
 
 def test_sampling_keeps_the_targets_distribution():
     target, draft = small.network(5), drafting(small.network(4, seed=1), 2)
-    random, passes = torch.Generator().manual_seed(0), Passes()
-    asked = request(3, temperature=0.8)
-    answers = [decoding.speculate(bare(target), draft, asked, random, passes) for _ in range(500)]
+    how, passes = Sampling(0.8), Passes()
+    answers = [speculate(bare(target), draft, request(3, n), how, passes) for n in range(500)]
     assert 0.1 < (1500 - passes.target) / passes.draft < 0.7
     assert fit(answers, chances(target, 0.8)) > 0.01
     assert fit(answers, chances(target, 1.2)) < 1e-4, "the test could not tell"
@@ -103,16 +103,16 @@ def test_sampling_keeps_the_targets_distribution():
 
 def test_the_rule_of_acceptance_is_exact():
     p, q = torch.tensor([[0.1, 0.5, 0.25, 0.15]] * 2), torch.tensor([[0.6, 0.1, 0.3]])
-    random = torch.Generator().manual_seed(0)
-    proposals = torch.multinomial(q[0], 5000, replacement=True, generator=random).tolist()
-    counts = Counter(decoding._verify([token], [q], p, random)[0] for token in proposals)
+    chance = random.Random(0)
+    proposals = chance.choices(range(3), q[0].tolist(), k=5000)
+    counts = Counter(_verify([token], [q], p, chance)[0] for token in proposals)
     assert chisquare([counts[token] for token in range(4)], [500, 2500, 1250, 750]).pvalue > 0.01
 
 
 def test_answers_written_side_by_side_keep_their_own_pasts_when_others_end():
     target = small.network(5)
-    asked = request(3, temperature=0.8, finished=lambda answer: answer[0] == 4)
-    answers = decoding.alone(bare(target), asked, torch.Generator().manual_seed(0), 4000)
+    asked = [request(3, n, finished=lambda answer: answer[0] == 4) for n in range(4000)]
+    answers = [answer.ids for answer in sample(target, asked, Sampling(0.8), 3000)]
     expected = Counter()
     for answer, chance in chances(target, 0.8).items():
         expected[answer[:1] if answer[0] == 4 else answer] += chance
@@ -120,10 +120,34 @@ def test_answers_written_side_by_side_keep_their_own_pasts_when_others_end():
     assert fit(answers, expected) > 0.01
 
 
+@pytest.mark.parametrize(
+    "shape", [{}, {"kind": GPT2Config}, {"kind": MistralConfig, "sliding_window": 5}]
+)
+def test_a_batch_of_unlike_prompts_is_greedy_as_transformers_and_seeded_as_alone(shape):
+    network, chance = small.network(40, 2, **shape), random.Random(0)
+    prompts = [chance.choices(range(40), k=size) for size in (1, 9, 4, 4, 12)]
+    asked = [Request(prompts[n % 5], 5 + n, lambda a: a[-1] == 7, n) for n in range(9)]
+    for own, answer in zip(asked, sample(network, asked, Sampling(), 6), strict=True):
+        ids = torch.tensor([own.prompt])
+        options = {"max_new_tokens": own.limit, "eos_token_id": 7, "pad_token_id": 7}
+        stock = network.generate(ids, attention_mask=torch.ones_like(ids), **options)
+        assert answer.ids == stock[0, len(own.prompt) :].tolist()
+    together, alone = (sample(network, asked, Sampling(1.0), size) for size in (9, 1))
+    assert [answer.ids for answer in together] == [answer.ids for answer in alone]
+    assert together[0].ids != together[5].ids[:5]
+
+
+def test_the_draft_is_longer_the_more_is_accepted_and_the_less_it_costs():
+    flat, steep = [10] * 9, [10 + 5 * n for n in range(9)]
+    # At one half: 1.5 / 11, 1.75 / 12, 1.875 / 13 tokens a second.
+    assert [best_length(share, 1, flat) for share in (0.1, 0.5, 0.95)] == [1, 2, 8]
+    assert best_length(0.5, 1, steep) == 1
+
+
 def test_a_solution_ends_with_its_function_and_a_long_prompt_loses_its_start():
     model = small.saved("model", max_position_embeddings=32)
     text = "import math\n" * 9 + "def f(x):"
-    prompt = solutions.Prompt(model, Problem(text, "check(f)"), 512, 0.0)
+    prompt = solutions.Prompt(model, Problem(text, "check(f)"), 512)
     assert prompt.request.prompt == model.tokenizer.encode(text)[-16:]
     assert prompt.request.limit == 16
     ids = model.tokenizer.encode("\n    if x:\n        return '你'\nprint(f(1))")

@@ -47,14 +47,14 @@ class Server:
 
 
 @contextmanager
-def serve(path):
+def serve(path, *more):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     options = "--host 127.0.0.1 --offline --no-webui --no-warmup -t 1 -c 1024 -np 1 -ngl 0 -fit off"
     log = path.with_suffix(".log")
     with log.open("w") as output:
-        command = ["llama-server", "-m", path, "--port", str(port), *options.split()]
+        command = ["llama-server", "-m", path, "--port", str(port), *options.split(), *more]
         process = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         server = Server(port)

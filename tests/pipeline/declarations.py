@@ -12,7 +12,7 @@ LIBRARY = "pipeline/reprolm"
 # Top to bottom. A package imports only from those after it.
 LAYERS = (
     "cli", "study", "workspace", "doctor", "provenance", "config", "export", "evaluate", "train",
-    "model", "data", "hub", "runtime", "tracking", "core",
+    "model", "data", "hub", "sandbox", "runtime", "tracking", "core",
 )  # fmt: skip
 # They decide no result, so no stage depends on them.
 UNTRACKED = {"cli", "study", "workspace", "doctor", "config", "runtime", "tracking", "core"}

@@ -17,7 +17,7 @@ DATA_STAGES = ("resolve", "download", "filter", "tokenizer", "tokenize", "chat",
 # What may change under a finished stage without making it stale.
 HARMLESS = {"workers", "ray", "timeout_minutes", "peak_tflops", "val_every", "log_every"}
 HARMLESS |= {"checkpoint_every", "checkpoint_minutes", "keep_last", "keep_every"}
-HARMLESS |= {"gfx", "memory_gib", "environment", "prediction"}
+HARMLESS |= {"gfx", "memory_gib", "environment", "prediction", "patience"}
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -32,7 +32,11 @@ def test_stage_declares_exactly_the_params_that_it_reads(name):
     untracked = found.params_declared({"meta": entry.get("meta", {})}, EVERY_KEY)
     assert {key.rpartition(".")[2] for key in untracked} <= HARMLESS
     tracked = found.params_declared({"params": entry.get("params", [])}, EVERY_KEY)
-    tracked -= {"sft.val_every", "align.val_every"}  # They decide which step can be the best.
+    tracked -= {
+        "sft.val_every",
+        "align.val_every",
+        "rl.val_every",
+    }  # They decide which step can be the best.
     assert not {key.rpartition(".")[2] for key in tracked} & HARMLESS
 
 
@@ -59,7 +63,7 @@ def test_params_reach_a_stage_only_through_its_settings(name):
 
 
 def test_data_stages_never_import_torch_and_others_not_before_their_variables_are_set():
-    names = (*DATA_STAGES, "pretrain", "sft", "align", "eval")
+    names = (*DATA_STAGES, "pretrain", "sft", "align", "prompts", "rl", "eval")
     imports = "".join(f"import stages.{name}; " for name in names)
     check = f"{imports}import sys; sys.exit('torch' in sys.modules)"
     code = environment(PYTHONPATH=str(ROOT / "pipeline"))

@@ -11,7 +11,7 @@ from reprolm.core import files, params
 from tests.driver import ROOT, Workspace
 
 pytestmark = pytest.mark.slow
-RECIPES = sorted({path.stem for path in ROOT.glob("pipeline/conf/recipe/*")} - {"smoke"})
+RECIPES = sorted({path.stem for path in ROOT.glob("pipeline/conf/recipe/*")} - {"smoke", "rl-toy"})
 # What the trial switch leaves alone, and two cores cannot hold.
 SMALL = {
     "width": 32,
@@ -46,10 +46,9 @@ def stand_in_sources(workspace, smoke, values):
         lines = (json.dumps({"text": text}) + "\n" for text in texts[number :: len(names)])
         (workspace.path / f"{name}.jsonl").write_text("".join(lines))
         chosen.append(f"sources.{name}.path={name}.jsonl")
-    chats = [
-        f"sources.{name}.path=pipeline/conf/demo_chat.jsonl" for name in values["sft"]["sources"]
-    ]
-    return chosen + chats
+    for name in values["sft"]["sources"] + values["rl"]["sources"]:
+        chosen.append(f"sources.{name}.path=pipeline/conf/demo_chat.jsonl")
+    return chosen
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -72,12 +71,17 @@ def test_recipe_runs_as_a_trial(recipe, smoke, tmp_path):
         if values[section]["init_from"]:
             stand_in_model(smoke, model["family"], workspace.path / "snapshots/stand-in")
             changes.append(f"{section}.init_from=snapshots/stand-in")
+    if values["pretrain"]["teacher"]:
+        stand_in_model(smoke, model["family"], workspace.path / "snapshots/stand-in")
+        changes += ["pretrain.teacher=snapshots/stand-in", "eval.target=null"]
     workspace.use(*changes, *stand_in_sources(workspace, smoke, values))
 
     workspace.repro("export", HF_HUB_OFFLINE="1")  # A trial leaves out the tasks that it lacks.
 
     assert workspace.metrics("pretrain")["steps"] == (0 if values["pretrain"]["steps"] == 0 else 3)
-    assert workspace.metrics("sft")["steps"] == (3 if values["sft"]["sources"] else 0)
+    for name in ("sft", "rl"):
+        assert workspace.metrics(name)["steps"] == (3 if values[name]["sources"] else 0)
+    assert ("teacher_weight" in workspace.metrics("pretrain")) == (recipe == "draft")
     assert all(workspace.metrics(f"download@{name}")["kept"] <= 200 for name in values["corpus"])
     assert (
         files.read_json(workspace.path / "models/export/hf/config.json")["model_type"]

@@ -37,11 +37,12 @@ def test_a_crawl_is_extracted_once_filtered_inspected_and_traced(workspace):
     only = workspace.run("reprolm", "inspect", "--reason", "min_words")
     assert "Only a few words" in only and "matches" not in only
 
-    rule.write_text("def polite(text):\n    return 'a few words' not in text\n")
-    workspace.use("filter.limits={min_words:null,min_sentences:1}")
+    rule.write_text(f"def polite(text):\n    return {pieces[5][:80]!r} not in text\n")
+    workspace.use("filter.limits={min_words:null}")
     ran = workspace.repro()
     assert "filter" in ran and not [stage for stage in ran if stage.startswith("download")]
-    assert workspace.metrics("filter")["rules"]["own_rule: polite"] == 1
+    rules = workspace.metrics("filter")["rules"]
+    assert rules["own_rule: polite"] == 1 and "web: min_words" not in rules
     traced = workspace.run("reprolm", "trace", "--text", pieces[3][200:400])
     assert "https://a.test/3" in traced
     report = (workspace.path / "metrics/report.html").read_text()

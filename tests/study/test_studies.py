@@ -68,7 +68,7 @@ def test_a_ladder_shares_its_starts_and_its_prediction_reaches_the_report(worksp
     workspace.use("sft.sources=[]", "pretrain.batch=2", "pretrain.checkpoint_every=1000")
     refused = workspace.run("reprolm", "study", "ladder", "--depths=1,2", ok=False)
     assert "needs 3 sizes" in refused
-    output, table = study(workspace, "ladder", "--depths=1,2,3", "--ratios=0.5,1", "--jobs=2")
+    output, table = study(workspace, "ladder", "--depths=1,2,3", "--ratios=0.5,1", "--flops=3e11")
     log = workspace.path / f".reprolm/studies/logs/{table['depth 3, 1 tokens a parameter'][4]}.log"
     assert "branching from step" in log.read_text()
     adopt(workspace, output)
@@ -92,4 +92,4 @@ def test_a_mix_favours_its_target_as_far_as_that_may_repeat(workspace):
     assert by_size < proposed == pytest.approx(tokens / (20 * 8 * 128), abs=0.001) and epochs == 1
     adopt(workspace, output)
     workspace.repro("pretrain")
-    assert 0.95 < workspace.metrics("pretrain")["epochs"]["sums"] <= 1.01
+    assert 0.95 < workspace.metrics("pretrain")["epochs"]["sums"] <= 1

@@ -1,10 +1,13 @@
 """Tiny jobs, and what plain PyTorch and the stock model make of them."""
 
 import dataclasses
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy, logsigmoid
+from torch.nn.functional import cross_entropy, kl_div, logsigmoid
 from transformers import AutoModelForCausalLM
 
 from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS, blank_rows
@@ -17,6 +20,7 @@ from reprolm.train.loop.mixture import Mixture
 from reprolm.train.loop.schedule import Schedule
 from reprolm.train.loop.settings import PhaseSettings
 from reprolm.train.loop.training_job import Job
+from reprolm.train.phases.distillation import Distillation
 from reprolm.train.phases.preference import Preference
 
 VOCABULARY, LENGTH = Vocabulary(np.ones(97, np.int64), eos=0, bos=None), 32
@@ -56,6 +60,7 @@ def random_rows(count, segments, seed):
 def make_job(
     model=None, parallel=None, chats=False, dpo=False, lora=False, lr=1e-2, padding=0, **phase
 ):
+    taught = phase.pop("taught", False)
     shape = ModelShape(**{**SHAPE, "length": LENGTH, **(model or {})})
     defaults = {"steps": 4, "batch": 8, "micro_batch": 2, "clip": 0.5, "warmup": 2}
     phase = PhaseSettings(**{**defaults, "precision": "fp32", "compile": "none", **phase})
@@ -76,7 +81,26 @@ def make_job(
         hardware=HardwareSettings(device="cpu", peak_tflops=1.0),
         lora=Lora(4, 8.0, embeddings=lora == "embeddings") if lora else None,
     )
+    if taught:
+        objective = Distillation(
+            teacher=Path(teacher()[1].name), weight=0.7, tokens=len(VOCABULARY)
+        )
+        return dataclasses.replace(job, objective=objective)
     return dataclasses.replace(job, objective=Preference(0.1)) if dpo else job
+
+
+@cache
+def teacher():
+    """Of another family and width, with more rows than tokens; and the folder that holds it."""
+    shape = ModelShape(
+        **SHAPE | {"family": "qwen3", "width": 48, "length": LENGTH, "vocab_size": 100}
+    )
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(architecture.from_shape(shape, VOCABULARY))
+    for weight in model.requires_grad_(False).parameters():
+        weight.add_(0.2 * torch.randn_like(weight))
+    model.save_pretrained((folder := TemporaryDirectory()).name)
+    return model, folder
 
 
 def stock_model(job):
@@ -115,6 +139,13 @@ def plain_loss(job, model, reference, rows):
         if z_loss := getattr(job.objective, "z_loss", 0) * torch.is_grad_enabled():
             totals = (model(x[None]).logits[0, y >= 0].logsumexp(-1) for x, y in segments(rows))
             losses = losses.sum() + z_loss * torch.cat(list(totals)).square().sum()
+        if isinstance(job.objective, Distillation) and torch.is_grad_enabled():
+            ours, theirs = (
+                torch.cat([each(x[None]).logits[0, y >= 0, :97] for x, y in segments(rows)])
+                for each in (model, teacher()[0])
+            )
+            gap = kl_div(ours.log_softmax(-1), theirs.softmax(-1), reduction="sum")
+            losses = 0.3 * losses.sum() + 0.7 * gap
         return losses.sum() / (rows[:, TARGETS] >= 0).sum()
     gain = summed_losses(reference, rows).detach() - losses
     return -logsigmoid(job.objective.beta * (gain[0::2] - gain[1::2])).mean()

@@ -103,9 +103,10 @@ def _open(folder: Path, arguments: argparse.Namespace) -> "tuple[Writer, Chat | 
     import torch
     from safetensors import SafetensorError
 
-    from reprolm.cli.chat_session import Chat, Completion, Sampling, Writer
+    from reprolm.cli.chat_session import Chat, Completion, Writer
     from reprolm.model import transformers_loading
     from reprolm.model.precision import choose_dtype
+    from reprolm.model.sampling import Sampling
     from reprolm.runtime import hardware
 
     name, device = arguments.model or folder, hardware.pick_device(arguments.device)
@@ -122,10 +123,9 @@ def _open(folder: Path, arguments: argparse.Namespace) -> "tuple[Writer, Chat | 
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{name} cannot be loaded as a language model: {cause}") from None
     options: dict[str, Any] = {**_SAMPLING, **generation.sampling(stated)}
-    options["seed"] = secrets.randbits(63)
-    typed = {key: getattr(arguments, key) for key in Sampling.__annotations__}
-    options |= {key: value for key, value in typed.items() if value is not None}
-    writer = Writer(model, tokenizer, Sampling(**options))
+    options |= {key: own for key in _SAMPLING if (own := getattr(arguments, key)) is not None}
+    seed = secrets.randbits(63) if arguments.seed is None else arguments.seed
+    writer = Writer(model, tokenizer, Sampling(**options), arguments.max_tokens, seed)
     writer.stops.update(stated.get("eos_token_id", []))
     if tokenizer.chat_template and not arguments.plain:
         return writer, Chat(writer, tokenizer, arguments.system)

@@ -1,61 +1,33 @@
 """Talking to a model: a reply as it is written, with the KV cache kept from turn to turn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import torch
-from transformers import (
-    LogitsProcessorList,
-    MinPLogitsWarper,
-    RepetitionPenaltyLogitsProcessor,
-    TemperatureLogitsWarper,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-)
 
 from reprolm.core.errors import UserError
 from reprolm.data.chat.conversation import Broken, Conversation, Message
 from reprolm.data.chat.targets import ChatEncoder
 from reprolm.data.chat.template import Template
-
-
-@dataclass(frozen=True)
-class Sampling:
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    max_tokens: int
-    seed: int
+from reprolm.model.sampling import Reader, Sampling
 
 
 class Writer:
     """Generates text from a prompt, reusing the KV cache for the prefix that it has seen before."""
 
-    def __init__(self, model: Any, tokenizer: Any, sampling: Sampling) -> None:
-        self._model, self._sampling = model, sampling
+    def __init__(
+        self, model: Any, tokenizer: Any, how: Sampling, max_tokens: int, seed: int
+    ) -> None:
+        self._reader, self._random = Reader(model), torch.Generator().manual_seed(seed)
+        self._how = replace(how, vocabulary=max(tokenizer.get_vocab().values()) + 1)
         self._decode = tokenizer.backend_tokenizer.decode
-        # A model may have more rows than there are tokens.
-        self._vocabulary = max(tokenizer.get_vocab().values()) + 1
-        self._random = torch.Generator().manual_seed(sampling.seed)
-        self._cache: Any = None
-        self._cached: list[int] = []
         ends = model.generation_config.eos_token_id
         self.stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.context = getattr(model.config, "max_position_embeddings", None) or 2**31
-        self.max_tokens = sampling.max_tokens
+        self.max_tokens = max_tokens
         self.finished = False
         """Whether the model ended its last text by itself."""
-        self._steps = LogitsProcessorList()
-        if sampling.repetition_penalty != 1:
-            self._steps.append(RepetitionPenaltyLogitsProcessor(sampling.repetition_penalty))
-        if sampling.temperature:
-            self._steps.append(TemperatureLogitsWarper(sampling.temperature))
-            self._steps.append(TopKLogitsWarper(sampling.top_k or self._vocabulary))
-            self._steps.append(TopPLogitsWarper(sampling.top_p))
-            self._steps.append(MinPLogitsWarper(sampling.min_p))
 
     def write(self, prompt: list[int], after_prompt: bool) -> Iterator[str]:
         """Yield the text as it is generated.
@@ -81,39 +53,10 @@ class Writer:
                 shown = len(text)
         yield text[shown:]
 
-    @torch.inference_mode()
     def _next(self, ids: list[int]) -> int:
-        known, tokens = self._rewind(ids), torch.tensor([ids])
-        # Ctrl-C in the middle of a step would leave the cache's layers at different lengths.
-        cache, self._cache, self._cached = self._cache, None, []
-        output = self._model(
-            tokens[:, known:].to(self._model.device),
-            cache=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        self._cache, self._cached = output.cache, list(ids)
-        logits = output.logits[:, -1, : self._vocabulary].float().cpu()
-        if not logits.isfinite().any() or logits.isnan().any():
-            raise UserError("the model's output is not a number. Its training has diverged.")
-        scores = self._steps(tokens, logits)
-        if not self._sampling.temperature:
-            return int(scores.argmax())
-        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._random))
-
-    def _rewind(self, ids: list[int]) -> int:
-        """Cut the cache to what it shares with `ids`: a template may rewrite an earlier turn."""
-        shared = min(len(self._cached), len(ids) - 1)
-        if self._cached[:shared] != ids[:shared]:
-            shared = next(n for n in range(shared) if self._cached[n] != ids[n])
-        if shared < len(self._cached):
-            try:
-                self._cache.crop(shared - len(self._cached))
-            except RuntimeError:  # A sliding window has forgotten what it would go back to.
-                shared = 0
-        if not shared:
-            self._cache = None
-        return shared
+        chances = self._how.chances(self._reader.logits(ids), [ids])
+        # As transformers draws, so that a seed gives the same text there.
+        return int(torch.multinomial(chances.cpu(), 1, generator=self._random))
 
 
 class Completion:

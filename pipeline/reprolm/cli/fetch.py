@@ -7,8 +7,8 @@ from reprolm.config import pipeline
 from reprolm.core import params, paths
 from reprolm.core.errors import UserError
 from reprolm.core.params import flatten
-from reprolm.core.phases import ROLES
-from reprolm.hub import published
+from reprolm.core.phases import ROLES, TAUGHT
+from reprolm.hub import published, teachers
 from reprolm.runtime import job
 
 
@@ -32,6 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
     try:
         published.fetch(paths.MODEL_SPEC, published.WHOLE_MODEL)
         published.fetch(paths.TOKENIZER_SPEC, published.TOKENIZER_FILES)
+        for phase in TAUGHT:
+            published.fetch(phase.teacher_spec, teachers.FILES)
         prefetch(settings.eval)
     except UserError as error:
         if not constants.HF_HUB_OFFLINE:

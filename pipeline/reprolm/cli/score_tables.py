@@ -50,6 +50,7 @@ def speculation(figures: dict[str, Any]) -> str:
         ("tokens", "tokens", 0),
         ("tokens_per_second", "tokens a second", 2),
         ("speedup", "speed-up", 2),
+        ("draft_tokens", "proposals a pass", 0),
         ("acceptance", "acceptance", 3),
         ("identical", "share of equal answers", 3),
         ("pass@1", "pass@1", 4),

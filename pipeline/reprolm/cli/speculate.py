@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     count = within(int, 1, 2**31)
     for name, kind, default, meaning in (
         ("--limit", count, None, "use only the first N prompts"),
-        ("--draft-tokens", count, 4, "tokens proposed for each pass of the target (default: 4)"),
+        ("--draft-tokens", count, None, "proposals for each pass (default: measure the fastest)"),
         ("--max-tokens", count, 512, "the longest answer (default: 512)"),
         ("--temperature", within(float, 0, 100), 0.0, "0, the default, is greedy"),
         ("--seed", within(int, 0, 2**63), 0, "for sampling (default: 0)"),
@@ -43,12 +43,13 @@ def _device(text: str) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     # Here, so that --help and a wrong name do not wait for torch.
-    from reprolm.evaluate import humaneval, sandbox
+    from reprolm.evaluate import humaneval
+    from reprolm.sandbox import programs
 
     options = vars(arguments)
     problems = humaneval.load(arguments.problems, "--problems", tested=arguments.run_code)
     if arguments.run_code:
-        sandbox.check()
+        programs.check()
     folders = {role: find_model(options[role]) for role in _ROLES}
     for role, folder in folders.items():
         compatibility.check_model(options[role], folder)

@@ -84,9 +84,10 @@ def run(arguments: argparse.Namespace) -> None:
     from reprolm.cli.terminal import harmless
     from reprolm.study import experiments, ladder, mix, sweep, words
 
-    for name in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C, which stops the runs too.
-        if signal.getsignal(name) != signal.SIG_IGN:
-            signal.signal(name, signal.default_int_handler)
+    # Each stops the runs too. They inherit an ignored SIGINT, as `&` leaves it, unless it is set.
+    hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    for name in (signal.SIGINT, signal.SIGTERM, *hang_up):
+        signal.signal(name, signal.default_int_handler)
     given, lab = vars(arguments), experiments.Lab(arguments.jobs, arguments.dry_run)
     study: Any
     study, options = {

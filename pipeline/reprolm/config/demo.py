@@ -10,7 +10,7 @@ from reprolm.core.errors import say
 from reprolm.core.params import look_up, read_yaml
 
 _RECIPES = ("default", "finetune")
-_DATA = ("sotu", "sotu-early", "demo-chat", "demo-pairs")
+_DATA = ("sotu", "sotu-early", "demo-chat", "demo-pairs", "demo-guesses", "demo-digits")
 
 
 def composed_without_demo(words: list[str]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """What resolve does for the export: pinning what it carries over, and refusing what it cannot."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from reprolm.config.pipeline import Params
-from reprolm.core import files, paths
+from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError, warn
 from reprolm.data.rows.vocabulary import optional_json
 from reprolm.export.shape import Shape
@@ -38,6 +39,8 @@ def pin_generation() -> None:
 def check_exportable(settings: Params) -> None:
     """Reads the specs that resolve has pinned. `Params` itself checks a model made from scratch."""
     formats = set(settings.export.formats) - {"hf", "adapter"}
+    if "onnx" in formats and not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime_genai"))):
+        raise UserError("export.formats lists onnx, which needs `pip install -e '.[onnx]'`.")
     if formats and (folder := _fetch(paths.MODEL_SPEC, ["config.json"])):
         name = f"model.init_from ({settings.model.init_from})"
         config = files.read_json(folder / "config.json")
@@ -57,7 +60,8 @@ def _check_gguf_tokenizer(settings: Params, folder: Path) -> None:
 
     name = settings.tokenizer.init_from or settings.model.init_from
     tokenizer, roles, template = published_tokenizer.read(folder)
-    if not (settings.sft.sources or settings.align.sources or settings.pretrain.steps == 0):
+    tuned = any(getattr(settings, phase.name).sources for phase in phases.FINE_TUNING)
+    if not (tuned or settings.pretrain.steps == 0):
         template = None  # A model that was only pretrained is exported without it.
     gguf_tokenizer.splitting(tokenizer, name, template or "")
     stops = (optional_json(generation.SPEC).get("settings") or {}).get("eos_token_id", [])

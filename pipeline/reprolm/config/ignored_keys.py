@@ -69,6 +69,11 @@ def _misleading(settings: Params) -> Iterator[tuple[str, str]]:
             yield "lr", f"there is no pretraining for it to act on. Fine-tuning has {rates}"
     for name in (phase.name for phase in phases.FINE_TUNING if phase.name not in tuned):
         yield f"{name}.branch_from", f"{name}.sources is empty"
+    for name in (phase.name for phase in phases.TAUGHT):
+        if not getattr(settings, name).teacher:
+            yield f"{name}.teacher_weight", f"{name}.teacher is null"
+        elif name not in tuned and (name != "pretrain" or settings.pretrain.steps == 0):
+            yield f"{name}.teacher", f"{name} does not train"
     if not settings.filter.quality.good:
         yield "filter.quality.keep", "filter.quality.good is empty"
     if not tuned:
@@ -88,7 +93,7 @@ def _idle(settings: Params) -> Iterator[tuple[str, str]]:
     Taking one back would change a finished run's fingerprint, and the tokenizer's are rightly left
     over from the run that made a snapshot.
     """
-    if settings.tokenizer.init_from or settings.model.init_from:
+    if settings.tokenizer.init_from or settings.model.init_from or settings.pretrain.teacher:
         for key in ("vocab_size", "sample_bytes"):
             yield f"tokenizer.{key}", "the tokenizer is that of init_from"
     if settings.pretrain.optimizer != "muon":

@@ -6,11 +6,12 @@ from reprolm.config.compose import USERS_OWN, base_layer, defaults
 from reprolm.core import files, params, paths
 from reprolm.core.errors import say
 from reprolm.core.stage import declares
-from reprolm.data.chat.settings import ChatParams, PairsParams
+from reprolm.data.chat.settings import ChatParams, PairsParams, PromptsParams
 from reprolm.data.tokenize.settings import TokenizerParams
 from reprolm.train.phases.finetune_settings import SftParams
 from reprolm.train.phases.preference_settings import AlignParams
 from reprolm.train.phases.pretrain_settings import PretrainParams
+from reprolm.train.phases.rl_settings import RlParams
 
 # The stages that declare keys one by one. The others declare whole sections.
 _READ_BY: dict[str, type[params.Settings]] = {
@@ -20,6 +21,8 @@ _READ_BY: dict[str, type[params.Settings]] = {
     "pretrain": PretrainParams,
     "sft": SftParams,
     "align": AlignParams,
+    "prompts": PromptsParams,
+    "rl": RlParams,
 }
 _BASE = paths.CONF / "base.yaml"
 

@@ -11,7 +11,7 @@ from reprolm.core import credentials
 from reprolm.core.errors import UserError
 
 GROUPS = ("recipe", "model", "hardware")
-_PATHS = (".path", ".init_from", ".branch_from", ".url", ".validation")
+_PATHS = (".path", ".init_from", ".branch_from", ".teacher", ".url", ".validation")
 # What Hydra's lexer refuses outside quotes, although it means nothing there. It passes as %XX.
 _UNLEXED = re.compile(r"[^\t -~]|[%!&#;<>^~`|]|(?<!\\)=|(?<=\w)'(?=\w)")
 

@@ -9,8 +9,9 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from reprolm.core import paths
+from reprolm.core import files, paths
 from reprolm.core.errors import UserError
+from reprolm.train.phases.rl_settings import REWARDS
 
 _SETS = ("web", "code")
 
@@ -20,6 +21,11 @@ def rules_spec(source: str, names: list[str] | None) -> dict[str, Any]:
     key = f"sources.{source}.rules"
     own = (name for name in names or () if name not in _SETS)
     return {"names": names, "files": {name: text_of(key, name, _SETS) for name in own}}
+
+
+def write_reward_spec(name: str) -> None:
+    own = {} if name in REWARDS else {"source": text_of("rl.reward", name, REWARDS)}
+    files.write_json(paths.REWARD_SPEC, own)
 
 
 def text_of(key: str, name: str, built_in: tuple[str, ...]) -> str:

@@ -17,20 +17,21 @@ from reprolm.export.settings import ExportSettings
 from reprolm.model.families import FAMILIES
 from reprolm.model.settings import ModelSettings
 from reprolm.runtime.settings import ExecutorSettings, HardwareSettings, ParallelSettings
-from reprolm.train.loop.settings import BranchFrom, Rate, Seed, check_layout
-from reprolm.train.phases.finetune_settings import FineTuning
+from reprolm.train.loop.settings import BranchFrom, Rate, Seed, Teacher, check_layout
+from reprolm.train.phases.finetune_settings import Supervised
 from reprolm.train.phases.preference_settings import Alignment
 from reprolm.train.phases.pretrain_settings import Pretraining
+from reprolm.train.phases.rl_settings import Reinforcement
 
 TRIAL_DOCUMENTS = 200
-_MODELS = (".init_from", "eval.baselines", "eval.target")
+_MODELS = (".init_from", ".teacher", "eval.baselines", "eval.target")
 
 
-class PretrainSettings(BranchFrom, Pretraining):
+class PretrainSettings(Teacher, BranchFrom, Pretraining):
     pass
 
 
-class SftSettings(BranchFrom, ChatSplit, SystemPrompt, FineTuning):
+class SftSettings(Teacher, BranchFrom, ChatSplit, SystemPrompt, Supervised):
     sources: list[Name] = []
     """Chat data; an empty list skips the phase."""
 
@@ -38,6 +39,11 @@ class SftSettings(BranchFrom, ChatSplit, SystemPrompt, FineTuning):
 class AlignSettings(BranchFrom, ChatSplit, Alignment):
     sources: list[Name] = []
     """Preference data; an empty list skips the phase."""
+
+
+class RlSettings(BranchFrom, ChatSplit, Reinforcement):
+    sources: list[Name] = []
+    """Prompts, each with its answer as the reply; an empty list skips the phase."""
 
 
 class Params(Settings):
@@ -65,6 +71,17 @@ class Params(Settings):
     pretrain: PretrainSettings = PretrainSettings(epochs=1)
     sft: SftSettings = SftSettings(epochs=1, weight_decay=0.0, micro_batch=4)
     align: AlignSettings = AlignSettings(epochs=1, weight_decay=0.0, micro_batch=2, lr=1e-6)
+    rl: RlSettings = RlSettings(
+        epochs=1,
+        weight_decay=0.0,
+        micro_batch=4,
+        lr=1e-6,
+        schedule="constant",
+        compile="none",
+        keep_best=False,
+        val_tokens=250_000,
+        log_every=1,
+    )
     eval: EvalSettings = EvalSettings()
     export: ExportSettings = ExportSettings()
     executor: ExecutorSettings = ExecutorSettings()
@@ -98,6 +115,9 @@ class Params(Settings):
                 raise ValueError(
                     f"{name}.lora_rank needs parallel.tp=1 and {name}.optimizer=adamw."
                 )
+        layout = self.parallel
+        if self.rl.sources and (layout.engine != "torch" or layout.tp * layout.pp > 1):
+            raise ValueError("rl needs parallel.engine=torch, with parallel.tp and .pp at 1.")
         for name in phases.PHASES:
             if getattr(self, name).skip_steps and not getattr(self, name).branch_from:
                 raise ValueError(f"{name}.skip_steps needs {name}.branch_from.")
@@ -109,7 +129,7 @@ class Params(Settings):
     @model_validator(mode="after")
     def _data_is_there(self) -> Self:
         names = self.corpus + self.pretokenized
-        published = self.tokenizer.init_from or self.model.init_from
+        published = self.tokenizer.init_from or self.model.init_from or self.pretrain.teacher
         if not names and self.pretrain.steps != 0:
             raise ValueError("corpus is empty. List a source, or set pretrain.steps=0.")
         if both := set(self.corpus) & set(self.pretokenized):

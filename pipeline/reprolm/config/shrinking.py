@@ -7,6 +7,7 @@ from typing import Any
 from reprolm.config.compose import LENGTHS
 from reprolm.core import phases
 from reprolm.core.params import look_up
+from reprolm.train.loop.settings import TeacherWeight
 
 WIDTH, LAYERS, LENGTH, VOCABULARY = 64, 2, 128, 1024
 _SOURCE_TOKENS, _MOST_SOURCES = 200_000, 3
@@ -45,6 +46,11 @@ def _model(values: Values) -> None:
     model, tokenizer = values["model"], values["tokenizer"]
     if model["init_from"] and not tokenizer["init_from"]:
         tokenizer |= {key: model[key] for key in ("init_from", "revision")}
+    if (teacher := values["pretrain"]["teacher"]) and not tokenizer["init_from"]:
+        name, _, revision = teacher.partition("@")
+        tokenizer |= {"init_from": name, "revision": revision or None}
+    for phase in phases.TAUGHT:  # Nor can a teacher shrink.
+        values[phase.name] |= {"teacher": None} | TeacherWeight().model_dump()
     if not tokenizer["init_from"]:
         tokenizer["vocab_size"] = min(tokenizer["vocab_size"], VOCABULARY)
     own_chats = any(
@@ -104,6 +110,7 @@ def _phase(values: Values, name: str, narrowing: float) -> None:
     phase |= {"log_every": max(1, steps // 16), "checkpoint_every": 1000, "keep_every": None}
     if name == phases.SFT.name or not values[phases.SFT.name]["sources"]:
         phase |= {"lora_embeddings": True} if "lora_rank" in phase else {}  # It starts as a base.
+    phase |= {"max_tokens": min(phase["max_tokens"], 16)} if "max_tokens" in phase else {}
     if phase["warmup"] >= 1:
         phase["warmup"] = 0.05
     # The best rate grows as a model narrows. Scaled so, one that is too large stays too large.

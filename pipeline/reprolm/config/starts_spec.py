@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from reprolm.core import files, paths
-from reprolm.core.phases import PHASES
+from reprolm.core.phases import PHASES, TAUGHT
 from reprolm.data.rows.vocabulary import optional_json
 from reprolm.evaluate.pinned import MODELS_SPEC
 from reprolm.hub import starts
@@ -16,7 +16,8 @@ SHARED = paths.SPECS / "shared.json"
 
 def write_starts_spec() -> None:
     """A folder outside the workspace has no place in a clone, and is left out."""
-    models = [files.read_json(path) for path in (paths.MODEL_SPEC, paths.TOKENIZER_SPEC)]
+    teachers = (phase.teacher_spec for phase in TAUGHT)
+    models = [files.read_json(path) for path in (paths.MODEL_SPEC, paths.TOKENIZER_SPEC, *teachers)]
     folders: dict[str, dict[str, str]] = {}
     for spec in (*models, *files.read_json(MODELS_SPEC).values()):
         if "files" in spec and not spec["key"].endswith("branch_from"):

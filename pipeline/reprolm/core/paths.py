@@ -32,6 +32,7 @@ REPORT = METRICS / "report.html"
 MODEL_SPEC = SPECS / "model.json"
 TOKENIZER_SPEC = SPECS / "tokenizer.json"
 RULES_SPEC = SPECS / "rules.json"
+REWARD_SPEC = SPECS / "reward.json"
 UPGRADED = SPECS / "upgraded.json"
 
 # The only file in the output folder of a phase that did not run.

@@ -42,6 +42,8 @@ class Phase:
     """Whether it fine-tunes the phase before it on conversations, and is skipped without any."""
     pairs: bool = False
     """Whether a row holds chosen and rejected replies, and so is twice `model.length` long."""
+    generates: bool = False
+    """Whether the model writes its own replies. A row then holds one prompt and its answer."""
 
     @property
     def model(self) -> Path:
@@ -52,10 +54,14 @@ class Phase:
         """What resolve learnt of its `branch_from`."""
         return paths.SPECS / (f"branch_{self.name}.json" if self.chat else "branch.json")
 
+    @property
+    def teacher_spec(self) -> Path:
+        return paths.SPECS / f"teacher_{self.name}.json"
 
-def _fine_tuning(name: str, prepared_by: str, label: str, pairs: bool = False) -> Phase:
+
+def _fine_tuning(name: str, prepared_by: str, label: str, **kind: bool) -> Phase:
     role = Role(name, f"{name}.sources", f"download_{name}", prepared_by, label)
-    return Phase(name, prepared_by, paths.CHAT / name, (role,), chat=True, pairs=pairs)
+    return Phase(name, prepared_by, paths.CHAT / name, (role,), chat=True, **kind)
 
 
 _CORPUS = Role("corpus", "corpus", "download", "filter", "pretraining")
@@ -73,10 +79,13 @@ _EXAMPLES = [
 PRETRAIN = Phase("pretrain", "tokenize", paths.TOKENS, (_CORPUS, _TOKENS))
 SFT = _fine_tuning("sft", "chat", "fine-tuning")
 ALIGN = _fine_tuning("align", "pairs", "preferences", pairs=True)
+RL = _fine_tuning("rl", "prompts", "reinforcement learning", generates=True)
 
-PHASES = {phase.name: phase for phase in (PRETRAIN, SFT, ALIGN)}
+PHASES = {phase.name: phase for phase in (PRETRAIN, SFT, ALIGN, RL)}
 """By name, in the order in which they run."""
 FINE_TUNING = [phase for phase in PHASES.values() if phase.chat]
+TAUGHT = (PRETRAIN, SFT)
+"""The phases that can have a teacher."""
 ROLES = {role.name: role for phase in PHASES.values() for role in phase.roles}
 ROLES |= {role.name: role for role in (_PROTECTED, _BENCHMARKS, *_EXAMPLES)}
 CHAT_ROLES = tuple(role.name for phase in FINE_TUNING for role in phase.roles)

@@ -14,7 +14,7 @@ from reprolm.runtime import amd, hardware
 from reprolm.runtime.hardware import Accelerator
 from reprolm.runtime.settings import HardwareSettings
 
-KFD, NVIDIA = "/dev/kfd", "/dev/nvidiactl"
+KFD, NVIDIA, DXG = "/dev/kfd", "/dev/nvidiactl", str(amd.DXG)
 ROCR, HIP, CUDA = (f"{name}_VISIBLE_DEVICES" for name in ("ROCR", "HIP", "CUDA"))
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 _VARIABLES = (ROCR, HIP, CUDA, "ASCEND_RT_VISIBLE_DEVICES", OVERRIDE)
@@ -54,7 +54,7 @@ class Machine:
     def drivers(self) -> list[str]:
         """The builds of torch for which the machine seems to have a GPU."""
         present = {
-            "rocm": KFD in self.files and not self.only_built_in,
+            "rocm": (KFD in self.files and not self.only_built_in) or DXG in self.files,
             "cuda": NVIDIA in self.files,
         }
         return [build for build, found in present.items() if found]
@@ -66,6 +66,7 @@ def gather(wanted: str) -> Machine:
     except UserError as fault:
         devices, error = [], str(fault).removesuffix(" Run `reprolm doctor`.")
     found = [Path(KFD), Path(NVIDIA), *sorted(Path("/dev/dri").glob("renderD*"))]
+    found += [amd.DXG] * amd.under_wsl()
     return Machine(
         torch=str(torch.__version__),
         build=hardware.build(),
@@ -136,6 +137,13 @@ def _driver(machine: Machine, settings: HardwareSettings) -> Finding:
     renderers = [usable for path, usable in files.items() if "renderD" in path]
     if machine.devices or (files.get(KFD) and any(renderers)):
         return Finding("driver", "ok", "this user can reach the GPU driver.")
+    if DXG in files:
+        return Finding(
+            "driver",
+            status,
+            f"WSL2 offers a GPU as {DXG}, but torch cannot reach it.",
+            "Install AMD's driver in Windows, and ROCm for WSL here.",
+        )
     if KFD not in files or not renderers:
         return Finding(
             "driver",

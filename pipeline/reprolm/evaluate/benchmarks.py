@@ -99,8 +99,9 @@ class Benchmarks:
 
     def _code(self, model: Model) -> Result:
         settings, problems = self._settings, self._problems
-        asked = solutions.prompts(model, problems, settings.code_tokens, settings.code_temperature)
-        texts = solutions.write(model, asked, settings.code_samples, settings.batch_tokens)
+        asked = solutions.prompts(model, problems, settings.code_tokens)
+        sizes = settings.code_samples, settings.code_temperature, settings.batch_tokens
+        texts = solutions.write(model, asked, *sizes)
         verdicts = humaneval.grade(problems, texts, f"{model.name} on {HUMANEVAL}")
         lines = (
             json.dumps({"problem": number, "verdict": verdict, "solution": text}) + "\n"

@@ -11,10 +11,11 @@ from reprolm.core import files, paths
 from reprolm.core.errors import warn
 from reprolm.data.sources import task_names
 from reprolm.data.sources.field_break import FIELD_BREAK
-from reprolm.evaluate import humaneval, sandbox
+from reprolm.evaluate import humaneval
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.settings import HUMANEVAL, EvalSettings
 from reprolm.evaluate.task_data import Unavailable
+from reprolm.sandbox import programs
 
 
 class Examples:
@@ -52,7 +53,7 @@ class Examples:
 
     def _load_problems(self) -> None:
         if run_code := self._settings.run_code:
-            sandbox.check()
+            programs.check()
         given = self._settings.task_data.get(HUMANEVAL)
         if self._hub != "skip" or given:
             with self._trying():

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reprolm.core.errors import UserError, say
-from reprolm.evaluate import sandbox, task_data
-from reprolm.evaluate.confined import PASSED
+from reprolm.evaluate import task_data
 from reprolm.evaluate.pinned import commits_of
 from reprolm.evaluate.settings import HUMANEVAL
+from reprolm.sandbox import programs
+from reprolm.sandbox.confined import PASSED
 
 DATASET = "openai/openai_humaneval"
 KEY = f"eval.task_data.{HUMANEVAL}"
@@ -71,10 +72,10 @@ def pass_at(k: int, samples: int, passed: int) -> float:
 
 def grade(problems: list[Problem], solutions: list[list[str]], label: str) -> list[list[str]]:
     """Run each solution against its tests, and return the verdicts. Equal programs run once."""
-    programs = [list(map(p.program, each)) for p, each in zip(problems, solutions, strict=True)]
-    distinct = list(dict.fromkeys(program for each in programs for program in each))
-    found = dict(zip(distinct, sandbox.run_all(distinct, label), strict=True))
-    verdicts = [[found[program] for program in each] for each in programs]
+    sources = [list(map(p.program, each)) for p, each in zip(problems, solutions, strict=True)]
+    distinct = list(dict.fromkeys(program for each in sources for program in each))
+    found = dict(zip(distinct, programs.run_all(distinct, label), strict=True))
+    verdicts = [[found[program] for program in each] for each in sources]
     counts = Counter(verdict for each in verdicts for verdict in each)
     say(f"{label}: {', '.join(f'{n:,} {verdict}' for verdict, n in counts.most_common())}")
     return verdicts

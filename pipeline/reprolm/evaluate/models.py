@@ -1,7 +1,6 @@
 """Loading a model to evaluate, from this workspace or from elsewhere."""
 
 import hashlib
-import inspect
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,15 +73,8 @@ class Model:
     def precision(self) -> str:
         return {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(self.network.dtype, "fp32")
 
-    @cached_property
-    def _takes_a_cache(self) -> bool:
-        """Whether `forward` names a cache argument. RWKV, for one, would silently ignore it."""
-        return "cache" in inspect.signature(self.network.forward).parameters
-
     def logits(self, ids: Tensor, last: int, **options: Any) -> Tensor:
         """Return logits for only the `last` positions, as the output layer is costly."""
-        if "cache" in options and not self._takes_a_cache:
-            raise UserError(f"{self.name} takes no cache, so it would write with no context.")
         output = self.network(ids.to(self.network.device), logits_to_keep=last, **options)
         return output.logits[:, -last:]
 

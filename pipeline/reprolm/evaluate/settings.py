@@ -56,8 +56,8 @@ class EvalSettings(Settings):
     """Such as cpu, cuda or cuda:1; null is the draft's device."""
     target_precision: Precision = "auto"
     """As precision, for the target."""
-    draft_tokens: Positive = 4
-    """Tokens that the draft proposes for each pass of the target."""
+    draft_tokens: Positive | None = None
+    """Tokens that the draft proposes for each pass of the target; null measures the fastest."""
 
     @field_validator("tasks", "baselines")
     @classmethod

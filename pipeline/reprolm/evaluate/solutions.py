@@ -1,19 +1,18 @@
 """A model's answers to HumanEval's problems, from text to tokens and back."""
 
-import torch
+from dataclasses import replace
 
 from reprolm.core.errors import warn
 from reprolm.core.progress import Progress
-from reprolm.evaluate import decoding
-from reprolm.evaluate.decoding import Request
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.models import Model
+from reprolm.model.sampling import Request, Sampling, sample
 
 
 class Prompt:
     """A problem encoded for one model and cut to its context, with the rule for when to stop."""
 
-    def __init__(self, model: Model, problem: Problem, limit: int, temperature: float) -> None:
+    def __init__(self, model: Model, problem: Problem, limit: int) -> None:
         self._problem, self._tokenizer = problem, model.tokenizer
         ends = model.network.generation_config.eos_token_id
         self._stops = {model.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
@@ -22,7 +21,7 @@ class Prompt:
         self.cut = len(ids) + limit > model.context
         """Whether the prompt, or the room for the answer, is shorter than was asked."""
         limit = min(limit, model.context - len(kept))
-        self.request = Request(kept, limit, self._finished, temperature)
+        self.request = Request(kept, limit, self._finished)
 
     def text(self, answer: list[int]) -> str:
         text = self._decode(answer)
@@ -41,8 +40,8 @@ class Prompt:
         return whole[len(start) :]
 
 
-def prompts(model: Model, problems: list[Problem], limit: int, temperature: float) -> list[Prompt]:
-    made = [Prompt(model, problem, limit, temperature) for problem in problems]
+def prompts(model: Model, problems: list[Problem], limit: int) -> list[Prompt]:
+    made = [Prompt(model, problem, limit) for problem in problems]
     if cut := sum(prompt.cut for prompt in made):
         warn(
             f"{model.name} has a context of {model.context:,} tokens, so {cut:,} of "
@@ -51,14 +50,21 @@ def prompts(model: Model, problems: list[Problem], limit: int, temperature: floa
     return made
 
 
-def write(model: Model, asked: list[Prompt], samples: int, batch_tokens: int) -> list[list[str]]:
+def write(
+    model: Model, asked: list[Prompt], samples: int, temperature: float, batch_tokens: int
+) -> list[list[str]]:
     """Sample `samples` solutions for each prompt."""
-    random, solutions = torch.Generator().manual_seed(0), []
+    size = max(1, batch_tokens // max(len(prompt.request.prompt) for prompt in asked))
+    group, solutions = max(1, size // samples), []
     with Progress(f"{model.name} writes code", len(asked), "problem") as progress:
-        for prompt in asked:
-            size, answers = max(1, batch_tokens // len(prompt.request.prompt)), []
-            for done in range(0, samples, size):
-                answers += decoding.alone(model, prompt.request, random, min(size, samples - done))
-            solutions.append([prompt.text(answer) for answer in answers])
-            progress.advance()
+        for first in range(0, len(asked), group):
+            own = asked[first : first + group]
+            requests = [
+                replace(prompt.request, seed=f"{number}/{n}")
+                for number, prompt in enumerate(own, first)
+                for n in range(samples)
+            ]
+            answers = iter(sample(model.network, requests, Sampling(temperature), size))
+            solutions += [[p.text(next(answers).ids) for _ in range(samples)] for p in own]
+            progress.advance(len(own))
     return solutions

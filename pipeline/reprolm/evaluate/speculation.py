@@ -2,22 +2,24 @@
 
 import time
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import torch
 
-from reprolm.core.errors import UserError
+from reprolm.core.errors import UserError, say
 from reprolm.core.progress import Progress
-from reprolm.evaluate import compatibility, decoding, humaneval, solutions
-from reprolm.evaluate.decoding import Draft, Passes, Request
+from reprolm.evaluate import compatibility, drafting, humaneval, solutions
+from reprolm.evaluate.drafting import Draft, Passes
 from reprolm.evaluate.humaneval import Problem
 from reprolm.evaluate.models import Model
+from reprolm.model.sampling import Request, Sampling, sample
+
+_TRIAL_PROMPTS, _TRIAL_TOKENS = 3, 32
 
 
 @dataclass(frozen=True)
 class Options:
-    draft_tokens: int
+    draft_tokens: int | None
+    """None chooses the fastest."""
     temperature: float
     max_tokens: int
     run_code: bool
@@ -38,30 +40,49 @@ def as_draft(draft: Model, target: Model, tokens: int) -> Draft:
     return Draft(draft, shared, tokens)
 
 
+def _fastest(drafter: Draft, target: Model, requests: list[Request], how: Sampling) -> Draft:
+    """With the length that a short trial's acceptance and the passes' times favour."""
+    trial, prompt = Passes(), requests[0].prompt
+    for request in requests[:_TRIAL_PROMPTS]:
+        short = replace(request, limit=min(request.limit, _TRIAL_TOKENS))
+        drafting.speculate(target, replace(drafter, tokens=2), short, how, trial)
+    acceptance = trial.accepted / max(trial.accepted + trial.refused, 1)
+    usable = [token * (token < len(drafter.shared)) for token in prompt]
+    (own,) = drafting.pass_seconds(drafter.model, usable, 1)
+    theirs = drafting.pass_seconds(target, prompt, drafting.MOST_TOKENS + 1)
+    tokens = drafting.best_length(acceptance, own, theirs)
+    say(
+        f"A proposal is taken {acceptance:.0%} of the time, and costs {own * 1e3:.1f} ms. A pass "
+        f"of the target takes {theirs[0] * 1e3:.1f} ms, or {theirs[tokens] * 1e3:.1f} with "
+        f"{tokens} more, which is fastest."
+    )
+    return replace(drafter, tokens=tokens)
+
+
 def measure(
     draft: Model, target: Model, problems: list[Problem], options: Options
 ) -> dict[str, float]:
     """Time the target alone and with the draft, one answer at a time and prompt included."""
-    drafter, passes = as_draft(draft, target, options.draft_tokens), Passes()
-    prompts = solutions.prompts(target, problems, options.max_tokens, options.temperature)
-    random = torch.Generator().manual_seed(options.seed)
-
-    def by_target(request: Request) -> list[int]:
-        return decoding.alone(target, request, random)[0]
-
-    together = partial(decoding.speculate, target, drafter, random=random)
-    ways: dict[str, Any] = {"target": by_target, "speculative": partial(together, passes=passes)}
+    drafter, passes = as_draft(draft, target, options.draft_tokens or 1), Passes()
+    prompts = solutions.prompts(target, problems, options.max_tokens)
+    requests = [replace(p.request, seed=f"{options.seed}/{n}") for n, p in enumerate(prompts)]
+    how = Sampling(options.temperature)
     # The first passes allocate memory and choose kernels.
-    first = prompts[0].request
-    together(replace(first, limit=min(first.limit, options.draft_tokens + 2)), passes=Passes())
+    first = replace(requests[0], limit=min(requests[0].limit, drafter.tokens + 2))
+    drafting.speculate(target, drafter, first, how, Passes())
+    drafter = drafter if options.draft_tokens else _fastest(drafter, target, requests, how)
+    ways = {
+        "target": lambda request: sample(target.network, [request], how, 1)[0].ids,
+        "speculative": lambda request: drafting.speculate(target, drafter, request, how, passes),
+    }
     answers: dict[str, list[list[int]]] = {name: [] for name in ways}
     seconds = dict.fromkeys(ways, 0.0)
     with Progress(f"{draft.name} drafts for {target.name}", len(prompts), "prompt") as progress:
-        for number, prompt in enumerate(prompts):
+        for number, request in enumerate(requests):
             # In turns, as on a GPU the second to meet a length finds its kernels ready.
             for name in sorted(ways, reverse=number % 2 == 0):
                 started = time.perf_counter()
-                answers[name].append(ways[name](prompt.request))
+                answers[name].append(ways[name](request))
                 seconds[name] += time.perf_counter() - started
             progress.advance()
 
@@ -70,6 +91,7 @@ def measure(
     figures = {
         "speculative_acceptance": (tokens["speculative"] - passes.target) / max(passes.draft, 1),
         "speculative_speedup": speed["speculative"] / speed["target"],
+        "speculative_draft_tokens": drafter.tokens,
     }
     if not options.temperature:
         same = sum(a == b for a, b in zip(*answers.values(), strict=True))

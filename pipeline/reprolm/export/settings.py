@@ -8,12 +8,12 @@ from reprolm.core.params import Positive, Settings
 from reprolm.model.families import FAMILIES
 
 _LLAMA_CPP_MOST = 512  # Its arrays of layers and of experts have a fixed size.
-_Format = Literal["hf", "gguf", "megatron", "adapter"]
+_Format = Literal["hf", "gguf", "megatron", "adapter", "onnx"]
 
 
 class ExportSettings(Settings):
     formats: Annotated[list[_Format], Field(min_length=1)] = ["hf"]
-    """What to write under models/export: any of hf, gguf, megatron and adapter."""
+    """What to write under models/export: any of hf, gguf, megatron, adapter and onnx."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of hf and megatron. auto is bf16 if the model came or trained so, and rounding spares it."""
     languages: list[Annotated[str, Field(pattern=r"^[a-z]{2,3}$")]] = []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError, say
-from reprolm.export import adapter, gguf_file, huggingface, megatron, rounding
+from reprolm.export import adapter, gguf_file, huggingface, megatron, onnx_genai, rounding
 from reprolm.export.settings import ExportSettings
 from reprolm.export.stored_model import Model, open_folder
 from reprolm.model import generation
@@ -36,7 +36,7 @@ def export_all(
         check_against_stock(source.config, source.shape.length, masked=False)
     if generation.SPEC.exists():
         source = replace(source, stated_generation=_published_generation())
-    writers = WRITERS | {"hf": huggingface.link, "adapter": adapter.write}
+    writers = WRITERS | {"hf": huggingface.link, "adapter": adapter.write, "onnx": onnx_genai.write}
     # GGUF has number formats of its own, and an adapter is small.
     sources = dict.fromkeys(settings.formats, source)
     if rounded := sources.keys() & {"hf", "megatron"}:

@@ -1,6 +1,7 @@
 """Causal attention with grouped queries, by the fastest kernel that the device has."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -23,6 +24,10 @@ class Documents:
     sizes: list[int]
     bounds: Tensor
     """On the device, in int32: where each starts, and then where the last ends."""
+    spread: Tensor | None = None
+    """Where endings share a start: the places of the tokens, with each as a whole document."""
+    own: Tensor | None = None
+    """The entries of `spread` that are no copies."""
 
     @classmethod
     def of(cls, rows: Tensor, device: torch.device) -> Self:
@@ -33,8 +38,26 @@ class Documents:
         alone = opens & pad(opens[:, 1:], (0, 1), value=True)
         opens[:, 1:] &= ~(alone[:, 1:] & alone[:, :-1] & (ids[:, 1:] == ids[:, :-1]))
         opens[:, 0] = True
-        bounds = pad(opens.flatten(), (0, 1), value=True).nonzero()[:, 0].int()
-        return cls(bounds.diff().tolist(), send(bounds, device))
+        positions = rows[:, POSITIONS].contiguous()
+        endings = pad((positions[:, 1:] > 0) & (positions.diff() <= 0), (1, 0))
+        bounds = pad((opens | endings).flatten(), (0, 1), value=True).nonzero()[:, 0]
+        if not endings.any():
+            return cls(bounds.diff().tolist(), send(bounds.int(), device))
+        pieces, own, first = [], [], 0
+        for start, end in pairwise(bounds.tolist()):
+            shared = int(positions.flatten()[start] * endings.flatten()[start])
+            first = first if shared else start
+            pieces.append(
+                torch.cat([torch.arange(first, first + shared), torch.arange(start, end)])
+            )
+            own.append(pieces[-1] >= start)
+        sizes = list(map(len, pieces))
+        found = (
+            torch.tensor([0, *sizes]).cumsum(0).int(),
+            torch.cat(pieces),
+            torch.cat(own).argwhere()[:, 0],
+        )
+        return cls(sizes, *(send(each, device) for each in found))
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, documents: Documents | None = None) -> Tensor:
@@ -65,6 +88,8 @@ def has_varlen(device: torch.device, dtype: torch.dtype, head_size: int) -> bool
 def _by_document(q: Tensor, k: Tensor, v: Tensor, documents: Documents) -> Tensor:
     rows, sizes, bounds = len(q), documents.sizes, documents.bounds
     q, k, v = (each.transpose(1, 2).flatten(0, 1) for each in (q, k, v))
+    if documents.spread is not None:
+        q, k, v = (each.index_select(0, documents.spread) for each in (q, k, v))
     if has_varlen(q.device, q.dtype, q.shape[-1]):
         q, k, v = (each.contiguous() for each in (q, *_for_each_query(q, k, v)))
         # That window is causal attention: all that lies before, and nothing after.
@@ -73,6 +98,8 @@ def _by_document(q: Tensor, k: Tensor, v: Tensor, documents: Documents) -> Tenso
     else:
         pieces = (each.unsqueeze(0).transpose(1, 2).split(sizes, 2) for each in (q, k, v))
         out = torch.cat([each.transpose(1, 2) for each in map(_causal, *pieces)], 1).squeeze(0)
+    if documents.own is not None:
+        out = out.index_select(0, documents.own)
     return out.unflatten(0, (rows, -1)).transpose(1, 2)
 
 

@@ -24,7 +24,8 @@ class Batch:
     rows: Tensor
     """Inputs, targets and positions, as `data/rows/layout.py` describes them."""
     reference: Tensor | None = None
-    """For DPO, in float64: entry n of a row is the reference model's margin on its pair n."""
+    """In float64. For DPO, entry n of a row is the reference model's margin on its pair n. For
+    GRPO, it is the weight of its target n."""
     left_on_host: Tensor | None = None
     """The CPU's copy of `rows`, which `to` keeps."""
 

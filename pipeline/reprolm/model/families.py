@@ -19,6 +19,8 @@ class Family:
     """llama.cpp's name for the architecture. None refuses a GGUF export."""
     megatron: bool = False
     """Whether Megatron's GPTModel computes the same. False refuses a Megatron export."""
+    onnx: bool = False
+    """Whether onnxruntime-genai builds it. False refuses an ONNX export."""
     qkv_bias: bool = False
     """The query, key and value projections always have a bias."""
     qk_norm: bool = False
@@ -31,14 +33,16 @@ class Family:
     """A published tokenizer, if transformers forces its pre-tokenizer on the whole family."""
 
     def exports_as(self, export_format: str) -> bool:
-        return {"gguf": self.gguf is not None, "megatron": self.megatron}.get(export_format, True)
+        return bool(getattr(self, export_format, True))
 
 
 # The keys are `model_type` in config.json, and the values of `model.family` in params.yaml.
 FAMILIES = {
-    "llama": Family(gguf="llama", megatron=True),
-    "qwen2": Family(gguf="qwen2", megatron=True, qkv_bias=True, tokenizer="Qwen/Qwen2.5-1.5B"),
-    "qwen3": Family(gguf="qwen3", megatron=True, qk_norm=True, head_dim=128),
+    "llama": Family(gguf="llama", megatron=True, onnx=True),
+    "qwen2": Family(
+        gguf="qwen2", megatron=True, onnx=True, qkv_bias=True, tokenizer="Qwen/Qwen2.5-1.5B"
+    ),
+    "qwen3": Family(gguf="qwen3", megatron=True, onnx=True, qk_norm=True, head_dim=128),
     "qwen3_moe": Family(gguf="qwen3moe", megatron=True, qk_norm=True, experts=True),
 }
 ACTIVATIONS = ("silu", "gelu", "gelu_pytorch_tanh", "relu", "relu2")

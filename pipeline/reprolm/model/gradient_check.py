@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from reprolm.core.errors import UserError
-from reprolm.model.loss import Head
+from reprolm.model.loss import Head, Lesson
 
 _TOKENS, _WIDTH, _VOCABULARY, _Z_LOSS = 48, 8, 32, 0.01
 # Of the gradient's norm. Rounding gives about a fiftieth of it.
@@ -19,9 +19,11 @@ def check_gradient() -> None:
     targets = torch.randint(_VOCABULARY, (1, _TOKENS), generator=generator)
     weights = torch.randn(1, _TOKENS, generator=generator)  # DPO's have either sign.
     head = Head(weight, torch.float32, sparse=False)
-    for z_loss in (0.0, _Z_LOSS):
-        by_hand, _ = head(hidden, targets, weights, z_loss)
-        losses, _ = head.kernel(hidden[0] @ weight.T, targets[0], weights[0], z_loss)
+    teacher = Lesson(hidden.detach().flip(1), weight.detach()[:-2], 0.7)
+    for z_loss, lesson in ((0.0, None), (_Z_LOSS, None), (_Z_LOSS, teacher)):
+        by_hand, _ = head(hidden, targets, weights, z_loss, lesson)
+        taught = (lesson.hidden[0] @ lesson.head.T, lesson.share) if lesson else ()
+        losses, _ = head.kernel(hidden[0] @ weight.T, targets[0], weights[0], z_loss, *taught)
         ours, theirs = (
             torch.cat([each.flatten() for each in torch.autograd.grad(total, (hidden, weight))])
             for total in (by_hand, losses @ weights[0])

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
+# Under WSL2 the GPU, whoever made it, is this device, and there is no topology.
+DXG = Path("/dev/dxg")
 _RYZEN = re.compile(r"gfx(90[29c]|103[3567]|1103|115.)")
 
 
@@ -59,6 +61,11 @@ def targets() -> list[str]:
     """The gfx targets of the cards to train on: not built-in graphics, nor a far smaller card."""
     cards = [(size, name) for size, name in _gpus() if not is_built_in(name)]
     return sorted({name for size, name in cards if 4 * size > max(cards)[0]})
+
+
+def under_wsl() -> bool:
+    """Whether Windows passes a GPU through, and no NVIDIA driver with it."""
+    return DXG.exists() and not Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
 
 
 def only_built_in() -> bool:

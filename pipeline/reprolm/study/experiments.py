@@ -91,7 +91,7 @@ class Lab:
                     for future in done:
                         future.result()
                     logs = list(self._running.values())
-                    self._progress.advance(0, "; ".join(map(_last_line, logs[:2])))
+                    self._progress.advance(0, "; ".join(map(_progress_in, logs[:4])))
             finally:
                 self._stop()
         self.failed = any(trial.fault not in (None, DIVERGED) for trial in trials)
@@ -104,7 +104,7 @@ class Lab:
         with redirect_stderr(io.StringIO()), staleness.resolved_apart(trial.values) as folder:
             read = (path for path in (folder / paths.SPECS).rglob("*") if path.is_file())
             specs = {str(path.relative_to(folder)): files.sha256(path) for path in read}
-        return "study-" + files.digest([trial.values, trial.stage, self._code, specs])[:10]
+        return "study-" + files.digest([trial.values, self._code[trial.stage], specs])[:10]
 
     def _look_up(self, trial: Trial) -> bool:
         """Take the outcome of an earlier try, if that has one which would repeat."""
@@ -183,10 +183,15 @@ class Lab:
                     os.killpg(process.pid, signal.SIGINT)
 
 
-def _code() -> list[str]:
-    deps = {"deps": list(stage_code.FOLDERS)}
-    return [stage_code.Code.of(deps).digest, files.sha256(paths.PIPELINE)]
+def _code() -> dict[str, str]:
+    """For each stage, a checksum of its entry and code, and of those before it."""
+    found, last = {}, ""
+    for name, entry in params.read_yaml(paths.PIPELINE)["stages"].items():
+        code = stage_code.Code.of(entry.get("do", entry))
+        found[name] = last = files.digest([last, entry, code.digest])
+    return found
 
 
-def _last_line(log: Path) -> str:
-    return ["", *log.read_text(errors="replace").strip().splitlines()][-1][:70]
+def _progress_in(log: Path) -> str:
+    lines = re.findall(r"(?m)^\w+: \d+/\d+, \S+ left", log.read_text(errors="replace"))
+    return lines[-1] if lines else "starting"

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from reprolm.study.scaling_law import ScalingLaw
 from reprolm.study.words import Values
 from reprolm.train.loop import runs
 
-_DEFAULT_BUDGET, _FREE_EPOCHS = 8, 4
+_DEFAULT_BUDGET, _FREE_EPOCHS, _REACH = 8, 4, 4
 _MACHINE = ("parallel", "hardware", "executor")
 
 
@@ -124,10 +125,11 @@ def _proposal(
     def tokens_a_parameter(depth: int) -> float:
         return budget / family.size(depth).flops_per_token / family.size(depth).parameters
 
-    # A law that has seen no run so short would not know what a larger model loses by it.
-    depth, shortest = 1, (law.tokens / law.parameters).min() / 2
-    while loss(depth + 1) < loss(depth) and tokens_a_parameter(depth + 1) >= shortest:
-        depth += 1
+    # Far from the rungs' own lengths, the law would only guess.
+    ratios = law.tokens / law.parameters
+    depths = [1, *takewhile(lambda n: tokens_a_parameter(n) >= ratios.min() / _REACH, count(2))]
+    depths = [n for n in depths if tokens_a_parameter(n) <= ratios.max() * _REACH] or depths[-1:]
+    depth = min(depths, key=loss)
     size = family.size(depth)
     values = family.run(depth, budget / size.flops_per_token)
     tokens, own = tokens_of(values), values["pretrain"]
@@ -141,6 +143,10 @@ def _proposal(
         f"{short(tokens)} tokens in batches of {own['batch']}, at a rate of {values['lr']:g}.",
         f"It should reach {bits:.4f} bits per byte, or {low:.4f} to {high:.4f}.",
     ]
+    if depth in (depths[0], depths[-1]) and depth > 1:
+        sentences.append(
+            "That is as far from the rungs' lengths as it goes. Other --ratios may win."
+        )
     if (share := counted(tokens) / tokens) < worth(_FREE_EPOCHS, {"": 1}, None) / _FREE_EPOCHS:
         sentences.append(f"It repeats its data so often that the tokens count as {share:.0%}.")
     return values, sentences + [f"Warning: {far}" for far in [law.reach(*at)] if far]

@@ -58,6 +58,7 @@ def mix(lab: Lab, given: list[str], asked: Proxies) -> Findings:
         for name in targets
     ]
     sizes = np.array([source_sizes(done[0].metrics("tokenize"))[name] for name in names], float)
+    sizes = np.maximum(sizes - 1, 0) // (length := lab.values["model"]["length"]) * length
     epochs = lab.values["pretrain"]["epochs"]
     tokens = epochs * sizes.sum() if epochs else cost.sizes(lab.values)["pretrain"].tokens
     most = np.minimum(asked.max_epochs * sizes / tokens, 1)

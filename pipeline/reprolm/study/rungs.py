@@ -35,7 +35,7 @@ class Family:
         longer = (tuned_for or tokens) / self.own.tokens
         muon, unit = own["optimizer"] == "muon", parallel["ranks"] // parallel["tp"]
         # For Muon, nanochat's rules, with base_width. For AdamW, the Step Law (Li et al., 2025).
-        batch = unit * max(1, round(own["batch"] * longer ** (0.383 if muon else 0.571) / unit))
+        batch = unit * _round(own["batch"] * longer ** (0.383 if muon else 0.571) / unit)
         larger = self.size(depth).parameters / self.own.parameters
         faster = (batch / own["batch"]) ** 0.5 if muon else larger**-0.713 * longer**0.307
         steps = round(tokens / (batch * values["model"]["length"]))
@@ -48,6 +48,12 @@ class Family:
         fresh = {"batch": batch, "branch_from": None, "skip_steps": 0, "prediction": None}
         lr = float(f"{min(values['lr'] * faster, 0.1):.2g}")
         return values | {"lr": lr, "pretrain": own | length | fresh}
+
+
+def _round(rows: float) -> int:
+    """To a power of 2, or 3 times one. Micro-batches must divide it, and a prime would leave 1."""
+    near = (factor << power for factor in (1, 3) for power in range(32))
+    return min(near, key=lambda size: abs(math.log(size / rows)))
 
 
 def tokens_of(values: Values) -> int:

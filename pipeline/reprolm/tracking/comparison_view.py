@@ -10,14 +10,14 @@ from reprolm.core.phases import PHASES
 
 KIND, PIPELINE = "reprolm.kind", "pipeline"
 _PHASE = f"({'|'.join(PHASES)})"
-_CURVE = re.compile(rf"{_PHASE}\.(loss|val_loss)")
+_CURVE = re.compile(rf"{_PHASE}\.(val_)?(loss|reward)")
 _HEADLINE = re.compile(
-    rf"{_PHASE}\.(loss|val_(loss|bpb|bpb_predicted|margin|accuracy|reward)|tokens|tokens_per_second)"
+    rf"{_PHASE}\.(loss|reward|val_(loss|bpb|bpb_predicted|margin|accuracy|reward)|tokens|tokens_per_second)"
     rf"|eval\.{_PHASE}\.(val_bpb|chat_loss|tasks\..+(?<!_stderr))"
 )
 _COLUMNS = (
     *("pretrain.val_bpb", "pretrain.val_bpb_predicted", "pretrain.val_loss"),
-    *("sft.val_loss", "align.val_accuracy"),
+    *("sft.val_loss", "align.val_accuracy", "rl.val_reward"),
 )
 _MOST_CHANGES, _LONGEST_VALUE = 4, 30
 Params = Mapping[str, str]
@@ -62,7 +62,11 @@ def saved_view(runs: Sequence[Any]) -> str:
     shown = [key for key in _COLUMNS if key in metrics]
     columns = [f"metrics.`{key}`" for key in shown[:_MOST_CHANGES]]
     columns += [f"params.`{key}`" for key in (varied or ["lr"])[:_MOST_CHANGES]]
-    curves = (f"{phase}.{kind}" for phase in PHASES for kind in ("loss", "val_loss"))
+    curves = (
+        f"{phase}.{kind}"
+        for phase in PHASES
+        for kind in ("loss", "val_loss", "reward", "val_reward")
+    )
     charts = [_chart(key, "LINE", "curves") for key in curves if key in metrics]
     charts += [_chart(key, "BAR", "results") for key in metrics if not is_curve(key)]
     sections = [

@@ -25,7 +25,9 @@ _NEW_INPUTS = {
     "tokenize": {_BENCHMARKS, "data/raw/corpus", "data/raw/protected"},
     "chat": {_BENCHMARKS},
     "pairs": {_BENCHMARKS, "data/chat/sft"},
-    **{phase.name: {str(phase.branch_spec)} for phase in phases.FINE_TUNING},
+    "pretrain": {str(phases.PRETRAIN.teacher_spec)},
+    "sft": {str(phases.SFT.teacher_spec), str(phases.SFT.branch_spec)},
+    "align": {str(phases.ALIGN.branch_spec)},
 }
 
 
@@ -66,6 +68,7 @@ def lock_new_inputs(repo: Any, locked: dict[str, Any]) -> None:
     specs |= {
         p.branch_spec: {"key": f"{p.name}.branch_from", "name": None} for p in phases.FINE_TUNING
     }
+    specs |= {p.teacher_spec: {"key": f"{p.name}.teacher", "name": None} for p in phases.TAUGHT}
     folders = [paths.RAW / name for name in ("benchmarks", "good", "bad")]
     with tempfile.TemporaryDirectory() as root:
         for folder in folders:

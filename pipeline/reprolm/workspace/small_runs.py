@@ -22,6 +22,7 @@ from reprolm.workspace.dvc_lock import editing_yaml
 
 Figures = dict[str, float]
 _DEMO = {"corpus": "sotu-early", "sft.sources": "demo-chat", "align.sources": "demo-pairs"}
+_DEMO["rl.sources"] = "demo-digits"
 _DVC_CONFIG = "[core]\nno_scm = true\nanalytics = false\ncheck_update = false\n"
 # What would send a stage to the workspace's own state, or to a cluster.
 _UNSET = re.compile(r"DVC_(?!NO_)|REPROLM_(SCRATCH|HOSTFILE|SWANLAB)|SLURM_|MLFLOW_TRACKING_URI")
@@ -57,6 +58,8 @@ def own(given: Values) -> Values:
             ]
         for key in ("path", "validation") if source.get("path") else ():
             source[key] = [str(paths.local(each)) for each in _listed(source.get(key))] or None
+    if ".py:" in values["rl"]["reward"]:
+        values["rl"]["reward"] = str(paths.local(values["rl"]["reward"]))
     name = values["tokenizer"]["init_from"]
     if name and (paths.local(name).is_dir() or not is_hub_id(name)):
         values["tokenizer"]["init_from"] = str(paths.local(name))

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from reprolm.core import files, paths
 from reprolm.core.errors import UserError
-from reprolm.data.chat.packing import arrange
 from reprolm.data.rows import chat_rows
 from reprolm.data.rows.layout import POSITIONS
+from reprolm.data.rows.packing import arrange
 from tests.data.chat import data
 from tests.data.chat.data import chat
 from tests.data.chat.templates import install

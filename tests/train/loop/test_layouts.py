@@ -28,6 +28,7 @@ ALONE = {
     "lora": {"lora": True, "chats": True},
     "lora and embeddings": {"lora": "embeddings", "chats": True},
     "dpo": {"dpo": True, "padding": 1},
+    "taught": {"taught": True},
     "experts, a short last batch": {"model": MOE | {"balance_weight": 1.0}, "padding": 5},
 }
 
@@ -42,6 +43,10 @@ TP_FSDP, PP_FSDP = {"ranks": 4, "tp": 2, "zero": 3}, {"ranks": 4, "pp": 2, "zero
 TP_PP, ALL_THREE = {"ranks": 4, "tp": 2, "pp": 2}, {"ranks": 8, "tp": 2, "pp": 2, "zero": 3}
 TOGETHER = {
     "ddp chats": {"parallel": DDP, "chats": True},
+    "fsdp taught": {"parallel": FSDP, "taught": True, "chats": True},
+    "tp taught": {"parallel": TP, "taught": True},
+    "pp taught": {"parallel": PP, "taught": True},
+    "zero3 taught": {"parallel": zero(3), "taught": True},
     "ddp experts": {"parallel": DDP, "model": MOE},
     "ddp muon": {"parallel": DDP, "optimizer": "muon"},
     "ddp dpo lora": {"parallel": DDP, "dpo": True, "lora": True},

@@ -18,8 +18,9 @@ from reprolm.data.chat.fields import shown
 from reprolm.data.chat.replies import Text
 from reprolm.data.chat.screen import Screen, Sides
 from reprolm.data.chat.split import prompt_keys
-from reprolm.data.chat.targets import ChatEncoder, Example
+from reprolm.data.chat.targets import ChatEncoder
 from reprolm.data.filter.parts import Part, write_ids
+from reprolm.data.rows.packing import Example
 from reprolm.data.tokenize.encoder import Disagreement
 
 # One for each record that passed. `number` counts through all sources.

@@ -1,4 +1,4 @@
-"""The chat and pairs stages from top to bottom: raw records in, packed rows out."""
+"""The chat, pairs and prompts stages from top to bottom: raw records in, rows out."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -47,7 +47,8 @@ class _Written:
 
 def prepare(role: str, settings: ChatData, shares: ChatSplit, work: Path) -> dict[str, Any]:
     """Write `data/chat/ROLE`, and return the metrics. The earlier source wins a duplicate."""
-    work, executor, pairs = work.absolute(), Executor(settings.executor), phases.PHASES[role].pairs
+    work, executor, phase = work.absolute(), Executor(settings.executor), phases.PHASES[role]
+    pairs = phase.pairs
     sources = files.read_json(paths.list_spec(role))
     parts = list_parts([paths.RAW / role / name for name in sources])
     outputs = PartOutputs(work / "scan")
@@ -67,12 +68,13 @@ def prepare(role: str, settings: ChatData, shares: ChatSplit, work: Path) -> dic
 
     records = [read_records(outputs.folder / part.name) for part in parts]
     ends = list({part.source: part.end for part in parts}.values())
-    earlier = split.earlier_prompts(phases.SFT.data) if pairs and parts else None
+    earlier = split.earlier_prompts(phases.SFT.data) if phase != phases.SFT and parts else None
     joined = np.concatenate([np.empty(0, RECORD), *records])
     verdicts = split.judge(joined, ends, shares.val_share, role, earlier)
     by_part = np.split(verdicts, np.cumsum([len(own) for own in records], dtype=int))
     writes = {
-        name: Write(scans[name], outputs, own) for name, own in zip(scans, by_part, strict=False)
+        name: Write(scans[name], outputs, own, not phase.generates)
+        for name, own in zip(scans, by_part, strict=False)
     }
     results = executor.run(write, writes, work / "pack")
     written = [

@@ -1,4 +1,4 @@
-"""Settings of the chat and pairs stages, which prepare the data of sft and align."""
+"""Settings of the chat, pairs and prompts stages, which prepare the data of sft, align and rl."""
 
 from typing import Annotated, Literal
 
@@ -37,3 +37,7 @@ class ChatParams(ChatData):
 
 class PairsParams(ChatData):
     align: ChatSplit
+
+
+class PromptsParams(ChatData):
+    rl: ChatSplit

@@ -3,10 +3,10 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate, pairwise, repeat
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
@@ -17,6 +17,7 @@ from reprolm.data.chat.dialect import QUOTED
 from reprolm.data.chat.fast_encoder import Encoded, FastEncoder
 from reprolm.data.chat.replies import ReplyFinder, Text
 from reprolm.data.chat.template import Template
+from reprolm.data.rows.packing import Example
 from reprolm.data.rows.vocabulary import TEMPLATE, special_names
 
 # Unicode sets these aside for a program's own use. The first goes before a special token that is
@@ -29,14 +30,6 @@ _OPENED = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ENDS = ("</s>", "<|im_end|>", "<|eot_id|>", "<|endoftext|>", "<end_of_turn>")
-
-
-class Example(NamedTuple):
-    ids: np.ndarray
-    marks: np.ndarray
-    """Whether each token is part of a reply, or ends one."""
-    ends: Sequence[int] = ()
-    """The number of tokens up to the end of each reply."""
 
 
 class ChatEncoder:

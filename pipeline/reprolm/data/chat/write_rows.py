@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
 from reprolm.core import files
-from reprolm.data.chat import judge, packing
-from reprolm.data.chat.targets import Example
+from reprolm.data.chat import judge
 from reprolm.data.filter.parts import PartOutputs
+from reprolm.data.rows import packing
+from reprolm.data.rows.packing import Example
 
 SPLITS = ("train", "val")
 OPEN, CLOSE = "⟦⟧"
@@ -32,6 +33,8 @@ class Write:
     scan: judge.Scan
     outputs: PartOutputs
     verdicts: np.ndarray
+    packed: bool = True
+    """Or else a row holds one record, up to its last reply."""
 
 
 def write(task: Write, out: Path) -> dict[str, Any]:
@@ -48,10 +51,12 @@ def write(task: Write, out: Path) -> dict[str, Any]:
         # The halves of a pair stay together.
         if task.scan.screen.pairs:
             owners, items = members, [examples[place] for place in members]
+        elif not task.packed:
+            owners, items = members, [examples[place][-1:] for place in members]
         else:
             owners = [place for place in members for _ in examples[place]]
             items = [[one] for place in members for one in examples[place]]
-        plan = _save_rows(out / f"{split}.npy", items, length) if items else []
+        plan = _save_rows(out / f"{split}.npy", items, length, task.packed) if items else []
         homes += [(owners[item], split, row) for row, held in enumerate(plan) for item in held]
         rows[split] = len(plan)
         counts[split] = len(members)
@@ -76,8 +81,11 @@ def write(task: Write, out: Path) -> dict[str, Any]:
     }
 
 
-def _save_rows(path: Path, items: list[list[Example]], length: int) -> list[list[int]]:
-    plan = packing.arrange([packing.positions_taken(item) for item in items], length)
+def _save_rows(
+    path: Path, items: list[list[Example]], length: int, packed: bool
+) -> list[list[int]]:
+    sizes = [packing.positions_taken(item) if packed else length for item in items]
+    plan = packing.arrange(sizes, length)
     with path.open("wb") as file:
         header = {"descr": "<i4", "fortran_order": False, "shape": (len(plan), 3, length)}
         np.lib.format.write_array_header_1_0(file, header)

@@ -45,11 +45,13 @@ def is_code(texts: pa.Array, surely: bool = False) -> NDArray[np.bool_]:
     With `surely`, a long line counts as prose, although it may be minified code.
     """
     heads = pc.utf8_slice_codeunits(texts, 0, 32_768)
-    heads = pc.replace_substring_regex(heads, ".{200,}", "prose") if surely else heads
     lines, code = (
         pc.count_substring_regex(heads, each).to_numpy() for each in (r"\S.*", _CODE_LINE)
     )
-    return code >= _LEAST_CODE * np.maximum(lines, 1)
+    found = code >= _LEAST_CODE * np.maximum(lines, 1)
+    if surely and found.any():
+        found[found] = is_code(pc.replace_substring_regex(heads.filter(found), ".{200,}", "prose"))
+    return found
 
 
 def _points(text: str) -> NDArray[np.uint32]:

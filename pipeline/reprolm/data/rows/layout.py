@@ -1,7 +1,8 @@
 """The one shape that training data has: an integer array [rows, 3, length].
 
 Along its second axis lie the inputs, the token that should follow each, and their positions.
-A position of 0 opens a document or conversation that sees nothing before it.
+A position of 0 opens a document or conversation that sees nothing before it. A position that falls
+back to n opens another ending of that document, which sees only its first n tokens.
 """
 
 from pathlib import Path

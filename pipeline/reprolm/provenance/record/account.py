@@ -22,10 +22,12 @@ from reprolm.tracking.shared_params import without_secret_variables
 _READERS = {role.name: phase.name for phase in phases.PHASES.values() for role in phase.roles}
 # The keys that reach the stages only through resolve's specs.
 _RESOLVED = ["sources", "budgets", *(f"{name}.branch_from" for name in phases.PHASES)]
+_RESOLVED += [f"{phase.name}.teacher" for phase in phases.TAUGHT]
 _RESOLVED += [role.key for role in phases.ROLES.values()]
 _RESOLVED += [
     f"{part}.{key}" for part in ("model", "tokenizer") for key in ("init_from", "revision")
 ]
+_TEACHERS = [phase.teacher_spec.stem for phase in phases.TAUGHT]
 _NEEDED = {"filter", "tokenizer", "eval"}
 _NEEDED |= {name for phase in phases.PHASES.values() for name in (phase.prepared_by, phase.name)}
 
@@ -51,7 +53,7 @@ def _account(stage: Stage) -> dict[str, Any]:
     graph = params.read_yaml(paths.PIPELINE)["stages"]
     stages = _records(graph)
     sources = list(_sources(stages))
-    start = {name: _start(name) for name in ("model", "tokenizer", "branch")}
+    start = {name: _start(name) for name in ("model", "tokenizer", "branch", *_TEACHERS)}
     earlier = _earlier_training()
     if earlier and start["model"] and not _legs(phases.last_trained())[0].get("foreign"):
         start["model"]["own"] = True
@@ -231,8 +233,10 @@ def _pinned(
         # The embedding may have grown, and a rebuild grows it again from the published size.
         pinned["model"] = settings["model"] | shape_keys(config) | {"vocab_size": None}
     for spec in filter(None, start.values()):
-        if "commit" in spec:
-            group = spec["key"].partition(".")[0]
+        group, _, key = spec["key"].partition(".")
+        if "commit" in spec and key == "teacher":
+            pinned[group] = {**pinned[group], key: f"{spec['name']}@{spec['commit']}"}
+        elif "commit" in spec:
             pinned[group] = {**pinned[group], "revision": spec["commit"]}
     return pinned
 

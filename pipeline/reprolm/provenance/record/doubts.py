@@ -23,7 +23,7 @@ def about_sources(sources: list[dict[str, Any]]) -> Iterator[str]:
 
 def about_start(start: dict[str, Any]) -> Iterator[str]:
     """Nothing for a model whose every step is in its lineage, nor for that model's tokenizer."""
-    specs = [start[kind] for kind in ("model", "tokenizer") if start[kind]]
+    specs = [spec for kind, spec in start.items() if spec and kind != "branch"]
     known = {spec["name"] for spec in specs if spec.get("own")}
     for name in dict.fromkeys(spec["name"] for spec in specs if spec["name"] not in known):
         yield f"It builds on {name}, whose licence and data are unknown here. See its own card."

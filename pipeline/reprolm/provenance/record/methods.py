@@ -5,6 +5,7 @@ from typing import Any
 from reprolm.core import phases
 
 _OBJECTIVES = {"pretrain": "next-token prediction", "sft": "supervised fine-tuning", "align": "DPO"}
+_OBJECTIVES["rl"] = "GRPO"
 _OPTIMIZERS = {"adamw": "AdamW", "muon": "Muon"}
 
 
@@ -12,16 +13,19 @@ def described(name: str, settings: dict[str, Any], figures: dict[str, Any]) -> d
     """`settings` are those of the stage's record, nested as in `params.yaml`."""
     own = settings[name]
     return {
-        "method": _method(name, own),
+        "method": _method(name, own, figures),
         "settings": _settings(own, own.get("lr") or settings["lr"]),
         "result": _result(figures),
     }
 
 
-def _method(name: str, own: dict[str, Any]) -> str:
+def _method(name: str, own: dict[str, Any], figures: dict[str, Any]) -> str:
     words = [_OBJECTIVES.get(name, name)]
     words += [f"beta {own['beta']:g}"] if "beta" in own else []
     words += [f"z-loss {own['z_loss']:g}"] if own.get("z_loss") else []
+    words += [f"{own['samples']} samples a prompt"] if "samples" in own else []
+    if share := figures.get("teacher_weight"):
+        words.append(f"{share:.0%} of the loss from a teacher")
     if rank := own.get("lora_rank"):
         targets = " ".join(own.get("lora_targets") or ["all linear maps"])
         words.append(
@@ -41,8 +45,10 @@ def _settings(own: dict[str, Any], lr: float) -> str:
 def _result(figures: dict[str, Any]) -> str:
     if "val_loss" not in figures:
         return "no held-out data"
-    before = f" from {figures['val_loss_before']:.3f} to" if "val_loss_before" in figures else ""
-    words = [f"held-out loss{before} {figures['val_loss']:.3f}"]
+    kind = "reward" if "val_reward" in figures else "loss"
+    first = figures.get(f"val_{kind}_before")
+    before = "" if first is None else f" from {first:.3f} to"
+    words = [f"held-out {kind}{before} {figures[f'val_{kind}']:.3f}"]
     if "val_bpb_predicted" in figures:
         words.append(
             "{val_bpb:.4f} bits per byte where {val_bpb_predicted:.4f} was predicted "

@@ -42,9 +42,10 @@ settings: &settings
      weight_decay, clip, schedule, warmup, decay_share, final_lr_ratio, precision, compile,
      recompute, val_tokens, document_masks, mix: {"*"}, zero_init, base_width, skip_steps, lr,
      z_loss, keep_best, val_every, lora_rank, lora_alpha, lora_targets, lora_embeddings, beta,
-     val_share, max_lost_share, sources}
+     val_share, max_lost_share, sources, teacher_weight, samples, temperature, max_tokens}
   sft: *phase
   align: *phase
+  rl: *phase
   eval:
     {val_tokens, precision, tasks, shots, limit, code_samples, code_temperature, code_tokens,
      target_precision, draft_tokens}
@@ -68,7 +69,8 @@ stages:
       training: {device, deterministic, engine, ranks, zero, tp, pp, micro_batch, compile, recompute}
     tokens_per_second: {"*"}
     settings: *settings
-    inputs: {data/raw/benchmarks, data/clean, data/tokens, data/chat/sft, data/chat/align}
+    inputs: {data/raw/benchmarks, data/clean, data/tokens, data/chat/sft, data/chat/align,
+             data/chat/rl}
     figures:
       <<: &counts
         {read, kept, dropped, skipped, bad, cut, masked, train, val, bytes, tokens,
@@ -89,6 +91,9 @@ stages:
       predicted_low:
       predicted_high:
       val_loss_before:
+      val_reward:
+      val_reward_before:
+      teacher_weight:
       val_margin:
       val_accuracy:
       best_step:
@@ -99,6 +104,7 @@ stages:
       gguf: *format
       megatron: *format
       adapter: {rank}
+      onnx: {val_loss, val_loss_before}
 scores:
   "*":
     val_loss:

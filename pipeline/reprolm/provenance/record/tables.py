@@ -49,7 +49,7 @@ def figures(provenance: Provenance, stage: str) -> dict[str, Any]:
 
 def trained(provenance: Provenance) -> dict[str, dict[str, Any]]:
     """The figures of each phase that took a step."""
-    found = {phase: figures(provenance, phase) for phase in phases.PHASES}
+    found = {p: figures(provenance, p) for p in phases.PHASES if p in provenance["stages"]}
     return {phase: own for phase, own in found.items() if own["steps"]}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from reprolm.core import credentials, files, paths
+from reprolm.core.phases import PHASES
 from reprolm.core.progress import duration
 from reprolm.data.filter.masks import masked_strings
 from reprolm.provenance.record import artifacts, public, tables
@@ -71,8 +72,9 @@ def _headlines(provenance: Provenance) -> dict[str, str]:
 
 def _charts(provenance: Provenance) -> Iterator[charts.Chart | None]:
     for phase in tables.trained(provenance):
-        losses = {"training": _curve(phase, "loss"), "held out": _curve(f"{phase}_val", "val_loss")}
-        yield charts.chart(f"{phase}: loss", losses)
+        kind = "reward" if PHASES[phase].generates else "loss"
+        lines = {"training": _curve(phase, kind), "held out": _curve(f"{phase}_val", f"val_{kind}")}
+        yield charts.chart(f"{phase}: {kind}", lines)
         speeds = provenance["stages"][phase]["tokens_per_second"].items()
         points = [(float(step), speed) for step, speed in speeds]
         yield charts.chart(f"{phase}: tokens a second", {"training": points}, from_zero=True)

@@ -28,6 +28,17 @@ class Batches(Protocol):
 
 
 @runtime_checkable
+class Generated(Protocol):
+    """Batches that the model writes itself, and that are judged by more than a loss."""
+
+    figures: dict[str, float]
+    """Of the newest batch, over all ranks. `tokens` is how many it took."""
+
+    def validate(self) -> dict[str, float]:
+        """The held-out figures, with a `val_loss` by which steps rank."""
+
+
+@runtime_checkable
 class MakesBatches(Protocol):
     """An objective that adds fields to the stored rows, or generates rows with the model."""
 

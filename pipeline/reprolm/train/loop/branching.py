@@ -16,6 +16,7 @@ from reprolm.train.loop.training_job import Branch, Job
 def scheduled(job: Job, settings: Settings, entries: dict[str, Any]) -> tuple[Job, Inputs]:
     """The job with its steps and any branch, and its inputs. `entries` are the phase's own."""
     phase, data, record = job.phase, job.data, lineage.of_new_run(PHASES[job.name], job.start)
+    entries = entries | getattr(job.objective, "entries", {})
     rows = sum(len(source) for name, source in data.sources.items() if data.weights[name])
     first = trained = 0
     if parent := record["parent"]:

@@ -11,7 +11,7 @@ from reprolm.core import files
 from reprolm.core.errors import Stopped
 from reprolm.core.journal import Journal
 from reprolm.runtime.world import World
-from reprolm.train.loop.batches import Batches, open_batches
+from reprolm.train.loop.batches import Batches, Generated, open_batches
 from reprolm.train.loop.engine import Engine, Figures
 from reprolm.train.loop.monitor import Monitor
 from reprolm.train.loop.readback import Flags
@@ -47,7 +47,8 @@ def train(
         for step in range(start, job.steps):
             world.alive()
             done = step + 1
-            queue.add(done, engine.start(step, batches.at(step), schedule.lr(step)))
+            read = engine.start(step, batches.at(step), schedule.lr(step))
+            queue.add(done, read, batches.figures if isinstance(batches, Generated) else {})
             due = monitor.due(done) or _validates(job, done) or checkpoints.due(done)
             if (flags := queue.read(wait=due or done == stop_after)) is None:
                 continue
@@ -119,8 +120,8 @@ class _Queue:
         """Reads the vote that was queued after the last step. `Flags()` has no flag set."""
         self._slow = True
 
-    def add(self, done: int, figures: Callable[[], Figures]) -> None:
-        self._steps.append((done, figures))
+    def add(self, done: int, read: Callable[[], Figures], known: Figures) -> None:
+        self._steps.append((done, lambda: read() | known))
         now = time.monotonic()
         self._added, self._seconds = now, now - self._added
 

@@ -22,7 +22,7 @@ class Monitor(ExitStack):
         super().__init__()
         job, world = engine.job, engine.world
         self._job, self._world, self._log, self._journal = job, world, log, journal
-        self._logged, self._since = step, time.perf_counter()
+        self._first, self._tokens, self._since = step, 0.0, time.perf_counter()
         peak = job.hardware.peak_tflops
         peak = peak * 1e12 if peak else hardware.matmul_flops(world.device, engine.dtype)
         self._peak_rate = (
@@ -30,9 +30,7 @@ class Monitor(ExitStack):
         )
 
     def __enter__(self) -> Self:
-        progress = Progress(
-            self._job.name, self._job.steps, "step", self._logged, self._world.leads
-        )
+        progress = Progress(self._job.name, self._job.steps, "step", self._first, self._world.leads)
         self._progress = self.enter_context(progress)
         self._since = time.perf_counter()
         return self
@@ -43,14 +41,16 @@ class Monitor(ExitStack):
 
     def step(self, done: int, figures: dict[str, float]) -> None:
         job, note = self._job, f"loss {figures['loss']:.3f}"
+        note = f"reward {figures['reward']:.3f}" if "reward" in figures else note
+        rows = job.sample(done) - job.sample(done - 1)
+        self._tokens += figures.get("tokens", rows * job.data.length)
         if self.due(done):
             now = time.perf_counter()
-            tokens = (job.sample(done) - job.sample(self._logged)) * job.data.length
-            rate = tokens / (now - self._since)
+            rate = self._tokens / (now - self._since)
             memory = max(self._world.gather(hardware.peak_memory(self._world.device)))
             speed = {"tokens_per_second": rate, "mfu": rate / self._peak_rate}
             self.record(done, {**figures, **speed, "peak_memory_gb": memory / 1e9})
-            self._logged, self._since = done, now
+            self._tokens, self._since = 0.0, now
         self._progress.advance(1, note)
 
     def record(self, done: int, figures: dict[str, float]) -> None:

@@ -15,7 +15,8 @@ from reprolm.model.network import Loss
 class Objective(Loss, Protocol):
     """A loss that is a mean over some unit, such as a token or a pair. It must be picklable.
 
-    It trains on the job's stored rows, unless it is also a `batches.MakesBatches`.
+    It trains on the job's stored rows, unless it is also a `batches.MakesBatches`. If it has
+    `entries`, they join the run's identity.
     """
 
     def units(self, batch: Batch) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 from reprolm.core import files, paths
 from reprolm.core.errors import say
-from reprolm.core.phases import Phase
+from reprolm.core.phases import PHASES, Phase
 from reprolm.core.stage import Stage
 
 CURVE_POINTS = 2000
@@ -56,6 +56,7 @@ def write_curves(name: str, log: list[dict[str, float]]) -> None:
     """Write the files behind `dvc plots`, thinned so that git can hold them."""
     for suffix, columns in (("", ["loss", "lr", "grad_norm"]), ("_val", ["val_loss", "val_bpb"])):
         entries = [entry for entry in log if columns[0] in entry]
+        columns += [columns[0].replace("loss", "reward")] * PHASES[name].generates
         text = io.StringIO()
         writer = csv.DictWriter(
             text, ["step", *columns], extrasaction="ignore", lineterminator="\n"

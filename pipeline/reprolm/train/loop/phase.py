@@ -193,13 +193,22 @@ def _record(stage: Stage, job: Job, run: runs.Run, parameters: int) -> None:
     }
     figures |= outputs.predicted(getattr(job.phase, "prediction", None), figures)
     for entry in (e for e in log if e["step"] == job.first_step and "val_loss" in e):
-        figures["val_loss_before"] = entry["val_loss"]
+        figures |= {
+            f"{key}_before": entry[key] for key in ("val_loss", "val_reward") if key in entry
+        }
+    if teaching := getattr(job.objective, "entries", {}).get("taught"):
+        figures["teacher_weight"] = teaching["weight"]
+    if written := [entry["tokens"] for entry in log if "tokens" in entry]:
+        figures["tokens"] = round(job.steps * sum(written) / len(written))
+        if all(entry.get("no_signal", 1) == 1 for entry in log):
+            warn(f"in no logged step of {job.name} did the rewards differ, so it learnt nothing.")
     if job.keep_best:
         figures["best_step"] = run.chosen_step()
         say(f"{job.name}: passing on step {figures['best_step']:,}, which validated best")
     if figures.get("val_loss", 0) > figures.get("val_loss_before", math.inf):
+        kind = "reward" if "val_reward" in figures else "loss"
         warn(
-            f"{job.name} has raised the held-out loss from {figures['val_loss_before']:.3f} to "
-            f"{figures['val_loss']:.3f}. Try a lower learning rate."
+            f"{job.name} has worsened the held-out {kind} from {figures[f'val_{kind}_before']:.3f} "
+            f"to {figures[f'val_{kind}']:.3f}. Try a lower learning rate."
         )
     stage.record(figures, {int(e["step"]): e["tokens_per_second"] for e in log if "loss" in e})

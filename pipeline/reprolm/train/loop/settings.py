@@ -96,6 +96,18 @@ class BranchFrom(Settings):
     """A checkpoint to go on from, with its optimizer state and data position; or last."""
 
 
+class TeacherWeight(Settings):
+    teacher_weight: Annotated[float, Field(gt=0, le=1), Through("taught")] = 0.5
+    """With a teacher: the divergence's share of the loss. The rest is the text's cross-entropy."""
+
+
+class Teacher(Settings):
+    """As `BranchFrom`."""
+
+    teacher: str | None = None
+    """A model to distil from, with the same vocabulary: a folder, or a Hub id or ID@REVISION."""
+
+
 def check_layout(name: str, phase: PhaseSettings, parallel: ParallelSettings) -> None:
     if phase.batch % parallel.dp:
         raise ValueError(

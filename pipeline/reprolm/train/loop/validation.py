@@ -8,7 +8,7 @@ import torch
 from reprolm.data.rows.bits_per_byte import bits_per_byte, text_bytes
 from reprolm.data.rows.layout import INPUTS, TARGETS, blank_rows
 from reprolm.model.batch import Batch
-from reprolm.train.loop.batches import Batches
+from reprolm.train.loop.batches import Batches, Generated
 from reprolm.train.loop.engine import Engine
 from reprolm.train.loop.objective import NextToken
 
@@ -17,6 +17,8 @@ PROBE_TOKENS = 64
 
 def validate(engine: Engine, batches: Batches) -> dict[str, float]:
     """The objective's figures on the held-out rows; empty when there are none."""
+    if isinstance(batches, Generated):
+        return batches.validate()
     job, by_source = engine.job, {}
     total: Counter[str] = Counter()
     for name in job.val:

@@ -1,4 +1,4 @@
-"""SFT and DPO as jobs for the one training loop."""
+"""SFT, DPO and GRPO as jobs for the one training loop."""
 
 from reprolm.core import paths, phases
 from reprolm.core.errors import UserError

@@ -1,4 +1,4 @@
-"""What the sft and align stages share."""
+"""What the sft, align and rl stages share."""
 
 from typing import Annotated, Literal
 
@@ -7,7 +7,7 @@ from pydantic import Field
 from reprolm.core.marks import Through
 from reprolm.core.params import Above0, Positive, Settings
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
-from reprolm.train.loop.settings import PhaseSettings, Rate, Seed, Trial
+from reprolm.train.loop.settings import PhaseSettings, Rate, Seed, TeacherWeight, Trial
 
 _Target = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _Targets = Annotated[list[_Target], Field(min_length=1)]
@@ -39,5 +39,9 @@ class FineTuneParams(Settings):
     hardware: HardwareSettings
 
 
+class Supervised(TeacherWeight, FineTuning):
+    pass
+
+
 class SftParams(FineTuneParams):
-    sft: FineTuning
+    sft: Supervised

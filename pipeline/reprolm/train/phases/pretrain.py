@@ -22,6 +22,7 @@ from reprolm.train.loop.objective import NextToken
 from reprolm.train.loop.parents import branch_rope, parent_of
 from reprolm.train.loop.planning import for_trial
 from reprolm.train.loop.training_job import Job
+from reprolm.train.phases.distillation import taught
 from reprolm.train.phases.pretrain_settings import Pretraining, PretrainParams
 
 
@@ -86,7 +87,7 @@ def plan(settings: PretrainParams) -> tuple[Job, Inputs]:
         phase=phase,
         parallel=settings.parallel,
         hardware=settings.hardware,
-        objective=NextToken(phase.z_loss),
+        objective=taught(PRETRAIN, phase.teacher_weight, NextToken(phase.z_loss)),
         zero_init=phase.zero_init,
         base_width=phase.base_width,
     )

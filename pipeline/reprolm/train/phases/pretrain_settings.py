@@ -9,7 +9,7 @@ from reprolm.core.params import Above0, Positive, Settings
 from reprolm.data.rows.settings import DocumentMasks
 from reprolm.model.settings import ModelShape
 from reprolm.runtime.settings import HardwareSettings, ParallelSettings
-from reprolm.train.loop.settings import PhaseSettings, Rate, Seed, Trial
+from reprolm.train.loop.settings import PhaseSettings, Rate, Seed, TeacherWeight, Trial
 
 
 class Prediction(Settings):
@@ -20,7 +20,7 @@ class Prediction(Settings):
     tokens: Positive
 
 
-class Pretraining(DocumentMasks, PhaseSettings):
+class Pretraining(TeacherWeight, DocumentMasks, PhaseSettings):
     z_loss: Annotated[float, Field(ge=0), Added(0.0)] = 0.0
     """Weight of the squared log of softmax's denominator, which keeps logits small. Try 1e-4."""
     zero_init: Annotated[bool, Added(False)] = False

@@ -2,11 +2,20 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from reprolm.data.chat.targets import Example
 from reprolm.data.rows.layout import IGNORED, INPUTS, POSITIONS, TARGETS
+
+
+class Example(NamedTuple):
+    ids: np.ndarray
+    marks: np.ndarray
+    """Whether each token is part of a reply, or ends one."""
+    ends: Sequence[int] = ()
+    """The number of tokens up to the end of each reply."""
 
 
 def arrange(sizes: list[int], length: int) -> list[list[int]]:

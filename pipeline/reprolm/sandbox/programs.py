@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from reprolm.core.errors import UserError
 from reprolm.core.progress import Progress
-from reprolm.evaluate import confined
-from reprolm.evaluate.confined import FAILED, OUT_OF_TIME, PASSED
+from reprolm.sandbox import confined
+from reprolm.sandbox.confined import FAILED, OUT_OF_TIME, PASSED
 
 
 class Limits(NamedTuple):

@@ -1,0 +1,1 @@
+"""Running the code that models write, for HumanEval and for rewards."""
