@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from tests.driver import Workspace, stages_run, wait_for
 
 pytestmark = pytest.mark.slow
-AFTER_PRETRAIN = ["sft", "align", "eval", "export", "report"]
+AFTER_PRETRAIN = ["sft", "align", "rl", "eval", "export", "report"]
 DATA = ("data/raw", "data/clean", "data/dropped", "data/tokens", "data/chat")
 
 
@@ -62,6 +62,7 @@ def test_new_chat_and_preference_data_do_not_rerun_pretrain(workspace):
         "tokenizer",
         "chat",
         "pairs",
+        "prompts",
         *AFTER_PRETRAIN,
     }
     with (workspace.path / "metrics/plots/align.csv").open() as file:
@@ -100,7 +101,7 @@ def test_queued_sweep_on_an_ignored_corpus_and_applying_its_winner(smoke, tmp_pa
     write_corpus(workspace.path / "my text", smoke)
     with (workspace.path / ".gitignore").open("a") as file:
         file.write("/my text/\n")
-    workspace.repro("tokenize", "chat", "pairs")
+    workspace.repro("tokenize", "chat", "pairs", "prompts")
     workspace.commit()
     cached = set(workspace.path.glob(".dvc/cache/files/*/*/*"))
 

@@ -185,6 +185,7 @@ def test_freeing_the_disk_keeps_what_a_commit_an_experiment_or_a_branch_needs(co
     assert locked.keys() - dvc_files.in_step(locked).keys() == {
         "sft",
         "align",
+        "rl",
         "eval",
         "export",
         "report",

@@ -22,9 +22,11 @@ def test_first_run_goes_through_every_stage(smoke):
         "tokenize",
         "chat",
         "pairs",
+        "prompts",
         "pretrain",
         "sft",
         "align",
+        "rl",
         "eval",
         "export",
         "report",
@@ -141,7 +143,7 @@ def test_outputs_are_links_into_the_cache(smoke):
     ("change", "stale"),
     [
         ("lr=2e-4", {"pretrain"}),
-        ("seed=1", {"pretrain", "sft", "align"}),
+        ("seed=1", {"pretrain", "sft", "align", "rl"}),
         ("sft.lr=2e-4", {"sft"}),
         ("sft.val_share=0.2", {"chat"}),
         ("pretrain.mix.sotu-early=2", {"pretrain"}),
@@ -157,9 +159,12 @@ def test_a_param_makes_stale_only_the_stages_that_read_it(workspace, change, sta
 @pytest.mark.parametrize(
     ("path", "stale"),
     [
-        ("pipeline/reprolm/train/loop/schedule.py", {"pretrain", "sft", "align"}),
-        ("pipeline/reprolm/train/phases/finetune.py", {"sft", "align"}),
-        ("pipeline/reprolm/data/tokenize/chatml.jinja", {"tokenizer", "tokenize", "chat", "pairs"}),
+        ("pipeline/reprolm/train/loop/schedule.py", {"pretrain", "sft", "align", "rl"}),
+        ("pipeline/reprolm/train/phases/finetune.py", {"sft", "align", "rl"}),
+        (
+            "pipeline/reprolm/data/tokenize/chatml.jinja",
+            {"tokenizer", "tokenize", "chat", "pairs", "prompts"},
+        ),
         ("pipeline/conf/demo_chat.jsonl", {"download_sft@demo-chat", "export"}),
         ("pipeline/reprolm/provenance/report/page.jinja", {"report"}),
     ],

@@ -15,6 +15,7 @@ from tests.workspace.edits import append, replace
 
 pytestmark = pytest.mark.slow
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
+ALWAYS = {"download_benchmarks", "starts", "prompts", "rl", "eval", "export", "report"}
 MODELS = ("models/pretrain", "models/sft", "models/align")
 
 
@@ -26,9 +27,8 @@ def upgrade(workspace, *options, installed=ROOT, ok=True):
 def stale(workspace):
     """Beyond the stages that run after any upgrade from the first release."""
     found = re.findall(r"^(\S+) is stale", workspace.run("reprolm", "why", **OFFLINE), re.MULTILINE)
-    always = {"download_benchmarks", "starts", "eval", "export", "report"}
-    assert always <= set(found)
-    return [stage for stage in found if stage not in always]
+    assert set(found) >= ALWAYS
+    return [stage for stage in found if stage not in ALWAYS]
 
 
 def state(workspace):
@@ -76,7 +76,7 @@ def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
 
     old.run("dvc", "unfreeze", "sft")
     ran = old.repro(**OFFLINE)
-    assert set(ran) == {"resolve", "download_benchmarks", "starts", "eval", "export", "report"}
+    assert set(ran) == {"resolve", *ALWAYS}
     assert old.checksums(*MODELS) == models
     provenance = files.read_json(old.path / "models/export/provenance.json")
     assert provenance["stages"]["pretrain"]["attempts"][0]["code"] == made

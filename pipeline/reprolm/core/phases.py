@@ -96,7 +96,9 @@ def trained(before: Phase | None = None) -> list[Phase]:
     """The phases that were not skipped in this workspace, in order."""
     order = list(PHASES.values())
     earlier = order[: order.index(before)] if before else order
-    return [phase for phase in earlier if not (phase.model / paths.SKIPPED).exists()]
+    found = [phase for phase in earlier if not (phase.model / paths.SKIPPED).exists()]
+    # A workspace of release 0.1 has no folder for rl until its next run.
+    return [phase for phase in found if phase != RL or RL.model.exists()]
 
 
 def last_trained(before: Phase | None = None) -> Phase:
