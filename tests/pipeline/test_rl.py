@@ -46,6 +46,10 @@ def test_an_edit_of_the_reward_reruns_only_rl_and_protected_prompts_go(toy, tmp_
     workspace = toy.copy(tmp_path / "a copy")
     (workspace.path / "rewards.py").write_text(REWARD.format("1"))
     assert workspace.stale() == {"rl", "export"}
+    earlier = next(workspace.path.glob(".reprolm/rl/*/run-1"))
+    assert "another reward" in workspace.run(
+        "reprolm", "verify", "--replay", earlier / "step-000090", ok=False
+    )
     assert "nothing to learn from" in workspace.run("dvc", "repro", "rl", ok=False)
 
     secret = "Which of the harbour pilots of Zanzibar smuggled cloves aboard the steamer Meridian?"
@@ -53,8 +57,13 @@ def test_an_edit_of_the_reward_reruns_only_rl_and_protected_prompts_go(toy, tmp_
     (workspace.path / "sums.jsonl").write_text(
         "".join(json.dumps({"question": q, "answer": 4}) + "\n" for q in ("2+2?", "1+3?", secret))
     )
+    turns = ["2+2?", "4", "And " * 200, "5"]  # Its first reply must not stand in for its answer.
+    chat = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)]
+    with (workspace.path / "sums.jsonl").open("a") as file:
+        file.write(json.dumps({"messages": chat}) + "\n")
+    workspace.use("rl.max_lost_share=0.5")
     workspace.use("sources.sums.path=sums.jsonl", "sources.takedown.path=takedown.txt")
     workspace.use("rl.sources=[sums]", "filter.protected=[takedown]")
     workspace.repro("prompts")
-    assert workspace.metrics("prompts")["reasons"] == {"protected": 1}
+    assert workspace.metrics("prompts")["reasons"] == {"protected": 1, "too_long": 1}
     assert "⟦4<|im_end|>⟧" in (workspace.path / "data/chat/rl/examples.txt").read_text()

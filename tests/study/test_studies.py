@@ -59,7 +59,9 @@ def test_other_tokenizers_meet_on_one_text_and_a_diverged_run_is_a_row(workspace
     assert [row[2] for row in table.values()] == ["best", "", "diverged", "diverged"]
     best = next(iter(table))
     own = float(table["tokenizer.vocab_size=1024 pretrain.weight_decay=0.1"][0])
-    assert own == pytest.approx(workspace.metrics("pretrain")["val_bpb"], rel=0.02)
+    # Its run is the workspace's own, whose fine-tune is still in step and must not be scored.
+    scored = workspace.run("reprolm", "eval", "pretrain")
+    assert re.search(rf"^pretrain +{own:.4f}", scored, re.MULTILINE)
     assert "at the edge of the range" in output and output.endswith(f"reprolm use {best}\n")
     assert "of which 0 are left" in workspace.run("reprolm", "study", *words, "--dry-run")
 

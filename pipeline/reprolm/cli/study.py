@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for add in (parsers[name].add_argument for name in ("seeds", "sweep")):
         add("--seeds", type=count, default=3, help="default: 3")
         add("--stage", choices=[*PHASES, "eval"], help="the stage to stop at and judge")
-        add("--metric", help="a figure of its metrics (default: val_bpb, or val_loss)")
+        add("--metric", help="a figure of its metrics (default: such as val_bpb)")
     parsers["sweep"].add_argument(
         "--text", type=lambda name: Path(name).absolute(), help="judge by bits per byte on this"
     )

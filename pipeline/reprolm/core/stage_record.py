@@ -21,7 +21,7 @@ FOLDER, FORMAT = paths.METRICS / "provenance", 1
 _LIBRARIES = (
     "reprolm", "torch", "transformers", "tokenizers", "gigatoken", "deepspeed", "lm-eval", "gguf",
     "dvc", "mlflow", "numba", "numpy", "pyarrow", "trafilatura", "resiliparse", "fastwarc",
-    "pycld2", "scikit-learn", "math-verify", "onnxruntime-genai",
+    "pycld2", "scikit-learn", "scipy", "lxml", "justext", "math-verify", "onnxruntime-genai",
 )  # fmt: skip
 
 

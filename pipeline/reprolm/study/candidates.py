@@ -35,7 +35,7 @@ def candidates(name: str) -> Iterator[Candidate]:
     elif (path / paths.CHECKPOINT_FACTS).is_file():
         yield _checkpoint(path.absolute())
     elif not path.exists() and (commit := _commit(name)):
-        yield Candidate(name, partial(_from_commit, name, commit))
+        yield Candidate(name, partial(from_commit, name, commit))
     else:
         folder = find_model(str(path))
         yield Candidate(name, lambda _: folder)
@@ -60,13 +60,13 @@ def _commit(name: str) -> str | None:
     return experiments.get(name) or git.ask("rev-parse", "-q", "--verify", f"{name}^{{commit}}")
 
 
-def _from_commit(name: str, commit: str, place: Path) -> Path:
-    """The model of the last phase that ran there, from DVC's cache or its remote."""
+def from_commit(name: str, commit: str, place: Path, only: str | None = None) -> Path:
+    """The model of the phase `only`, or of the last that ran, from DVC's cache or its remote."""
     from dvc.api import DVCFileSystem
 
     stored, current = DVCFileSystem(rev=commit), dvc_files.in_step(dvc_files.locked_at(commit))
     try:
-        for phase in reversed(PHASES.values()):
+        for phase in [PHASES[only]] if only else reversed(PHASES.values()):
             if phase.name in current and stored.exists(f"/{phase.model}/config.json"):
                 stored.get(f"/{phase.model}", str(place), recursive=True)
                 return place

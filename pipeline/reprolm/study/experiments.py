@@ -108,10 +108,21 @@ class Lab:
 
     def _look_up(self, trial: Trial) -> bool:
         """Take the outcome of an earlier try, if that has one which would repeat."""
+        with self._starting:  # A start changes the working folder, to resolve.
+            return self._outcome(trial)
+
+    def _outcome(self, trial: Trial) -> bool:
         trial.commit = dvc_lock.experiments().get(trial.name)
         log = self._log(trial)
-        diverged = log.exists() and bool(_NOT_FINITE.search(log.read_text(errors="replace")))
-        if trial.commit:  # It may also have ended worse than guessing.
+        diverged = (
+            not trial.commit
+            and log.exists()
+            and bool(_NOT_FINITE.search(log.read_text(errors="replace")))
+        )
+        if trial.commit and trial.stage in (
+            "pretrain",
+            "sft",
+        ):  # It may also have ended worse than guessing.
             guessing = math.log(trial.metrics("tokenizer")["vocab_size"])
             diverged = trial.metrics().get("val_loss", 0) > guessing
         trial.fault = DIVERGED if diverged else None
@@ -148,9 +159,10 @@ class Lab:
         with self._starting:
             if self._stopped.is_set():
                 return
-            if (params.read_yaml(paths.PARAMS), _code()) != (self.values, self._code):
+            now = params.read_yaml(paths.PARAMS), _code()
+            if now != (self.values, self._code) or self._name(trial) != trial.name:
                 raise UserError(
-                    f"{paths.PARAMS} or the code has changed under the study, so further runs "
+                    "the settings, code or data have changed under the study, so further runs "
                     "would not compare. Undo that and run it again; the finished ones are kept."
                 )
             values = trial.shortcut() if trial.shortcut else trial.values

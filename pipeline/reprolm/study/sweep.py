@@ -23,6 +23,8 @@ _RESULT = re.compile(
     r"(?!unigram)(.*\.)?(val_(?!.*(before|predicted))|chat_loss|tasks\.).*(?<!_stderr)|loss"
 )
 _LOWER_IS_BETTER = re.compile(r"loss|bpb|perplexity|bits")
+# DPO's loss moves with beta, and its accuracy does not.
+_USUAL = {"sft": ["val_loss"], "align": ["val_accuracy"], "rl": ["val_reward"]}
 _FIXED_TEXT = "bits per byte on one text"
 
 
@@ -119,7 +121,7 @@ def _results(trial: Trial) -> dict[str, float]:
 
 
 def _metric(judging: Judging, stage: str, known: dict[str, Any]) -> str:
-    usual = [name for name in ("val_reward", "val_loss") if name in known and PHASES[stage].chat]
+    usual = [name for name in _USUAL.get(stage, ()) if name in known]
     if (metric := judging.metric or [*usual, "val_bpb"][0]) not in known:
         hint = params.suggest(metric, list(known))
         raise UserError(f"{stage} has no figure {metric}. {hint} Set --metric; the runs are kept.")
@@ -131,14 +133,15 @@ def _scores(
 ) -> tuple[str, dict[str, list[float]]]:
     trials = [trial for own in rows.values() for trial in own]
     stage = trials[0].stage
-    if not judging.text and (stage == "eval" or fixed_text.same_validation(trials)):
+    if not judging.text:
         metric = _metric(judging, stage, _results(trials[0]))
-        return metric, {label: [_results(t)[metric] for t in own] for label, own in rows.items()}
-    if not judging.text and (judging.metric or PHASES[stage].chat):
-        raise UserError(
-            f"these runs differ in what {stage} validates on, so its figures do not compare. Add "
-            "--text FILE, or judge a task with --stage eval. The runs are kept."
-        )
+        if fixed_text.comparable(trials, metric):
+            return metric, {name: [_results(t)[metric] for t in own] for name, own in rows.items()}
+        if judging.metric or stage != "pretrain":
+            raise UserError(
+                f"these runs differ in what {metric} is taken on, or how, so it does not compare. "
+                "Judge by --text FILE, or by a task with --stage eval. The runs are kept."
+            )
     texts = fixed_text.texts(judging.text, trials, lab.values)
     score = partial(fixed_text.bits_per_byte, texts=texts, scores=lab.folder / "scores")
     return _FIXED_TEXT, {label: list(map(score, own)) for label, own in rows.items()}

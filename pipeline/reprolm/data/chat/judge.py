@@ -45,6 +45,8 @@ class Scan:
     screen: Screen
     tokenizer: Path
     length: int
+    whole: bool = False
+    """Whether a record counts only up to its last reply. It then has a row to itself."""
 
 
 def scan(task: Scan, out: Path) -> dict[str, Any]:
@@ -67,10 +69,14 @@ def scan(task: Scan, out: Path) -> dict[str, Any]:
                         raise sides
                     unused.update(sides[0].unused)
                     examples, ends = _fitted(sides, encoded, limit)
+                    if task.whole:
+                        ends = [max(ends)]
+                        examples = examples[-1:] if ends[0] <= limit else []
                     for end in ends:
                         needs[end - 1] += 1 / len(ends)
                     if not examples:
-                        raise Broken("too_long", f"its first reply needs {min(ends) - 1:,} tokens")
+                        reply = "answer" if task.whole else "first reply"
+                        raise Broken("too_long", f"its {reply} needs {min(ends) - 1:,} tokens")
                 except Broken as broken:
                     dropped.write(json.dumps([number, broken.reason, broken.detail]) + "\n")
                     continue

@@ -63,7 +63,10 @@ def prepare(role: str, settings: ChatData, shares: ChatSplit, work: Path) -> dic
         for name, raw in manifests.items()
     }
     tokenizer = paths.TOKENIZER.absolute()
-    scans = {part.name: Scan(part, screens[part.source], tokenizer, length) for part in parts}
+    scans = {
+        part.name: Scan(part, screens[part.source], tokenizer, length, phase.generates)
+        for part in parts
+    }
     scanned = executor.run(scan, scans, outputs.folder)
 
     records = [read_records(outputs.folder / part.name) for part in parts]
@@ -73,8 +76,7 @@ def prepare(role: str, settings: ChatData, shares: ChatSplit, work: Path) -> dic
     verdicts = split.judge(joined, ends, shares.val_share, role, earlier)
     by_part = np.split(verdicts, np.cumsum([len(own) for own in records], dtype=int))
     writes = {
-        name: Write(scans[name], outputs, own, not phase.generates)
-        for name, own in zip(scans, by_part, strict=False)
+        name: Write(scans[name], outputs, own) for name, own in zip(scans, by_part, strict=False)
     }
     results = executor.run(write, writes, work / "pack")
     written = [

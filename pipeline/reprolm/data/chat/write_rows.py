@@ -33,8 +33,6 @@ class Write:
     scan: judge.Scan
     outputs: PartOutputs
     verdicts: np.ndarray
-    packed: bool = True
-    """Or else a row holds one record, up to its last reply."""
 
 
 def write(task: Write, out: Path) -> dict[str, Any]:
@@ -51,12 +49,10 @@ def write(task: Write, out: Path) -> dict[str, Any]:
         # The halves of a pair stay together.
         if task.scan.screen.pairs:
             owners, items = members, [examples[place] for place in members]
-        elif not task.packed:
-            owners, items = members, [examples[place][-1:] for place in members]
         else:
             owners = [place for place in members for _ in examples[place]]
             items = [[one] for place in members for one in examples[place]]
-        plan = _save_rows(out / f"{split}.npy", items, length, task.packed) if items else []
+        plan = _save_rows(out / f"{split}.npy", items, length, not task.scan.whole) if items else []
         homes += [(owners[item], split, row) for row, held in enumerate(plan) for item in held]
         rows[split] = len(plan)
         counts[split] = len(members)

@@ -7,6 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer
 from transformers import PreTrainedConfig
 
+from reprolm.config import teacher_specs
 from reprolm.config.pipeline import Params
 from reprolm.core import files, paths, phases
 from reprolm.core.errors import UserError, warn
@@ -93,17 +94,18 @@ def _vocabulary(size: int) -> Vocabulary:
 
 def _tokens(settings: Params) -> int:
     tokenizer = settings.tokenizer
-    if not tokenizer.init_from:
+    key, name, revision = "tokenizer.init_from", tokenizer.init_from, tokenizer.revision
+    if not name:
+        key, name, revision = teacher_specs.named(settings, phases.PRETRAIN)
+    if not name:
         return tokenizer.vocab_size
-    if (path := paths.local(tokenizer.init_from) / "tokenizer.json").exists():
+    if (path := paths.local(name) / "tokenizer.json").exists():
         return Tokenizer.from_file(str(path)).get_vocab_size()
     try:
-        folder = _described("tokenizer.init_from", tokenizer.init_from, tokenizer.revision)
-        return files.read_json(folder / "config.json")["vocab_size"]
+        return files.read_json(_described(key, name, revision) / "config.json")["vocab_size"]
     except (UserError, KeyError):
         raise UserError(
-            f"{tokenizer.init_from} gave no config.json with its size. Add model.vocab_size=N to "
-            "this command."
+            f"{name} gave no config.json with its size. Add model.vocab_size=N to this command."
         ) from None
 
 

@@ -152,6 +152,13 @@ def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
     if 0 < gpus < parallel.ranks and not cluster.find():
         say(f"The run had {parallel.ranks} GPUs, more than are here, so one replays it.")
         parallel = ParallelSettings()
+    objective = objective_of(phases.PHASES[history.phase], identity)
+    for key, what in (("reward_file", "reward"), ("taught", "teacher")):
+        if identity.get(key) != getattr(objective, "entries", {}).get(key):
+            raise UserError(
+                f"{short(run.folder)} had another {what} than is pinned now. Set that again, and "
+                "run `dvc repro resolve`."
+            )
     return Job(
         name=history.phase,
         config=AutoConfig.from_pretrained(run.model),
@@ -171,7 +178,7 @@ def _job(history: History, run: Run, leg: Leg, conditions: Facts) -> Job:
         ),
         zero_init=identity.get("zero_init", False),
         base_width=identity.get("base_width"),
-        objective=objective_of(phases.PHASES[history.phase], identity),
+        objective=objective,
         lora=Lora(**identity["lora"]) if identity["lora"] else None,
     )
 

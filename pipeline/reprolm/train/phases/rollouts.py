@@ -110,14 +110,14 @@ class Rollouts(StoredBatches):
 
     def _roll(self, rows: dict[Any, np.ndarray], count: int) -> tuple[list[Rollout], np.ndarray]:
         """So many completions of each row's prompt, and their rewards. Its key seeds them."""
-        phase, data, decode = self._phase, self._job.data, self._tokenizer.backend_tokenizer.decode
+        phase, data, decode = self._phase, self._job.data, self._decode
         requests, questions = [], []
         for key, row in rows.items():
             prompt, answer = _last_turn(row)
             limit = min(phase.max_tokens, data.length + 1 - len(prompt))
             seeds = (f"{data.seed}/{key}/{number}" for number in range(count))
             requests += [Request(prompt, limit, self._finished, seed) for seed in seeds]
-            questions += [(decode(prompt, skip_special_tokens=False), decode(answer))] * count
+            questions += [(decode(prompt), decode(answer))] * count
         how = Sampling(phase.temperature, vocabulary=len(self._tokenizer))
         with self._policy.current() as model:
             answers = sample(model, requests, how, phase.sample_batch)
@@ -126,6 +126,11 @@ class Rollouts(StoredBatches):
         rewards = self._reward([Attempt(prompt, text, key) for (prompt, key), text in texts])
         self._engine.world.alive()
         return [Rollout(r.prompt, a) for r, a in zip(requests, answers, strict=True)], rewards
+
+    def _decode(self, ids: list[int]) -> str:
+        """Without the token that ends it. Other special ones, such as </think>, stay."""
+        kept = ids[:-1] if self._finished(ids) else ids
+        return self._tokenizer.backend_tokenizer.decode(kept, skip_special_tokens=False)
 
     def _finished(self, answer: list[int]) -> bool:
         return answer[-1] in self._stops
