@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from reprolm.core.errors import UserError
+from reprolm.model.few_rows import hasten
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def sample(model: Any, requests: Sequence[Request], how: Sampling, batch: int) -
         range(len(requests)), key=lambda n: (len(requests[n].prompt), requests[n].prompt)
     )
     answers = [Answer() for _ in requests]
+    hasten(model)
     for start in range(0, len(order), batch):
         rows = [n for n in order[start : start + batch] if requests[n].limit > 0]
         if rows:
@@ -143,6 +145,7 @@ class Reader:
 
     def __init__(self, model: Any, whole: bool = False) -> None:
         """With `whole`, the cache keeps what a sliding window would drop."""
+        hasten(model)
         self._model, self._whole = model, whole
         self._past: Any = None
         self._read: list[int] = []
