@@ -54,7 +54,7 @@ def trl(questions: list[str], set_up: dict[str, Any]) -> Steps:
     from transformers import PrinterCallback, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    ends, lengths = [], []
+    ends, lengths = list[float](), list[int]()
 
     class Clock(TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
