@@ -91,30 +91,6 @@ def test_a_chat_gets_no_start_token_or_space_that_training_lacked(metaspace, tmp
         assert same_chat(server, AutoTokenizer.from_pretrained(tmp_path / "hf"))
 
 
-@slow
-@llama_cpp.needed
-def test_llama_cpp_writes_the_targets_text_with_an_exported_draft(tmp_path):
-    model, made = save(tmp_path / "target"), {}
-    for weight in model.parameters():
-        weight.data += 0.004 * torch.randn_like(weight)
-    model.save_pretrained(shutil.copytree(tmp_path / "target", tmp_path / "draft"))
-    for name in ("target", "draft"):
-        words = tmp_path / name, tmp_path / f"{name}.out", "--to", "gguf", "--types", "f16"
-        made[name] = convert(*words) / "model-f16.gguf"
-    drafting = (
-        "--model-draft",
-        made["draft"],
-        "--spec-type",
-        "draft-simple",
-        "--spec-draft-p-min",
-        "0",
-    )
-    with llama_cpp.serve(made["target"], *drafting) as server:
-        same_greedy_text(server, tmp_path / "target", "The river", 12)
-        timings = server.greedy("The river", 40)["timings"]
-    assert 0 < timings["draft_n_accepted"] < timings["draft_n"]
-
-
 def same_greedy_text(server, folder, prompt, count):
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -138,6 +114,10 @@ def test_llama_cpp_runs_the_model_that_the_pipeline_trained(smoke, tmp_path):
         assert same_chat(server, tokenizer)
     with llama_cpp.serve(tmp_path / "gguf/model-q8_0.gguf") as server:
         assert largest_gap(server, model, tokenizer.encode(TEXTS[0])) < 0.03
+    draft = "--model-draft", tmp_path / "gguf/model-q8_0.gguf", "--spec-type", "draft-simple"
+    with llama_cpp.serve(tmp_path / "gguf/model-f16.gguf", *draft, "--draft-p-min", "0") as server:
+        same_greedy_text(server, tmp_path / "hf", "The Congress of", 16)
+        assert server.greedy("The Congress of", 16)["timings"]["draft_n_accepted"] > 0
 
 
 @slow

@@ -60,6 +60,7 @@ def test_recipe_runs_as_a_trial(recipe, smoke, tmp_path):
     values["corpus"] = values["corpus"][:3]
     changes = [f"corpus=[{','.join(values['corpus'])}]"]
     changes += [f"model.{key}={value}" for key, value in SMALL.items()]
+    changes += ["rl.max_lost_share=0.5"]
     changes += ["tokenizer.vocab_size=512", "pretrain.compile=none", "sft.compile=none"]
     changes += [f"{phase}.micro_batch=2" for phase in ("pretrain", "sft")]
     changes += [

@@ -53,6 +53,7 @@ def test_a_ladder_finds_the_published_law_despite_an_outlier(cwd, capsys):
         ([(2**n, 20 * 2**n, 40 - n) for n in range(20, 28)], "cannot be told apart"),
         ([(*run, 3) for run in GRID], "does not fall"),
         ([("190M", 1, 3), *((*run, 3) for run in GRID)], r"runs.csv:2: parameters is '190M'"),
+        ([*((*run, 3) for run in GRID), ("Total", 1, 1)], "runs.csv:14 is a total"),
         ([*((*run, 3) for run in GRID), (1, 1, "nan")], r"runs.csv:14: loss is 'nan'"),
     ],
 )

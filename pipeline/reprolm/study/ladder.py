@@ -144,9 +144,7 @@ def _proposal(
         f"It should reach {bits:.4f} bits per byte, or {low:.4f} to {high:.4f}.",
     ]
     if depth in (depths[0], depths[-1]) and depth > 1:
-        sentences.append(
-            "That is as far from the rungs' lengths as it goes. Other --ratios may win."
-        )
+        sentences.append("That depth is at an end of those whose lengths the rungs speak for.")
     if (share := counted(tokens) / tokens) < worth(_FREE_EPOCHS, {"": 1}, None) / _FREE_EPOCHS:
         sentences.append(f"It repeats its data so often that the tokens count as {share:.0%}.")
     return values, sentences + [f"Warning: {far}" for far in [law.reach(*at)] if far]
@@ -163,3 +161,5 @@ def _plot(law: ScalingLaw, prediction: dict[str, float], tokens: float, axes: An
     label = f"{short(int(prediction['parameters']))}, predicted"
     axes.errorbar(tokens, bits, reach, fmt="*", color="black", capsize=4, label=label)
     axes.set(xscale="log", xlabel="tokens, with repeats discounted")
+    axes.xaxis.set_major_formatter(lambda count, _: short(count))
+    axes.xaxis.set_minor_formatter("")

@@ -16,6 +16,8 @@ from reprolm.data.sources.records import Bad
 from reprolm.data.sources.settings import SourceSettings
 from reprolm.data.sources.unpack import HEAD_BYTES, Unpacker
 
+_SUMMARIES = ("total", "grand total", "subtotal", "sum", "mean", "average")
+
 
 def _records(path: Path, source: SourceSettings) -> Iterator[tuple[str, dict[str, Any]]]:
     if not path.is_file():
@@ -57,6 +59,9 @@ class Table:
         rows = {place: {k.strip().lower(): v for k, v in row.items()} for place, row in records}
         if not rows:
             raise UserError(f"{path} has no rows under its header.")
+        for place, row in rows.items():
+            if (name := str(next(iter(row.values()))).strip(" :").lower()) in _SUMMARIES:
+                raise UserError(f"{place} is a {name}, and no run. Take it out.")
         return cls(path.name, rows)
 
     @property
