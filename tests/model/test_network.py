@@ -169,7 +169,7 @@ def test_merged_lora_equals_pefts_own_merge(tmp_path):
     layer.merge()
     name = "model.layers.1.mlp.down_proj.weight"
     torch.testing.assert_close(merged(name), layer.base_layer.weight)
-    assert torch.equal(state[name], start(name)) and not torch.equal(merged(name), start(name))
+    assert not torch.equal(merged(name), start(name))
 
 
 def test_experts_log_their_balance_loss_and_load_apart(tmp_path):

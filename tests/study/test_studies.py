@@ -77,7 +77,7 @@ def test_a_ladder_shares_its_starts_and_its_prediction_reaches_the_report(worksp
     workspace.repro()
     figures = workspace.metrics("pretrain")
     assert f"It should reach {figures['val_bpb_predicted']:.4f}" in output
-    assert figures["val_bpb"] < min(float(row[2]) for row in list(table.values())[1:])
+    assert figures["val_bpb"] == pytest.approx(figures["val_bpb_predicted"], rel=0.1)
     report = (workspace.path / "metrics/report.html").read_text()
     assert f"where {figures['val_bpb_predicted']:.4f} was predicted" in report
     last = [run for run in workspace.mlflow()[1] if run.data.tags.get("reprolm.kind")][-1]

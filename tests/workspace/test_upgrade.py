@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
@@ -95,7 +96,8 @@ def test_nothing_is_fetched_or_trained_again_and_interrupted_runs_resume(old):
     old.use("pretrain.steps=20")
     assert "has finished before" in old.stage("pretrain")
     changed = old.checksums(MODELS[0]).items() - models.items()
-    assert [path for path, _ in changed] == ["models/pretrain/config.json"]  # It gains keys.
+    # The first gains keys, and the second is new.
+    assert sorted(Path(path).name for path, _ in changed) == ["config.json", "lineage.json"]
     assert "has finished before" in old.stage("sft")
 
 
@@ -140,7 +142,7 @@ def test_a_clone_of_the_project_keeps_its_work_over_a_pull(old, tmp_path):
     project.run(*maintainer, "commit", "-qm", "The next release")
 
     old.run("git", "pull", "-q", "--no-rebase", "--no-edit", "origin", "main")
-    append(old, "data/chat/packing.py")  # No release's, so it is not accepted.
+    append(old, "data/chat/split.py")  # No release's, so it is not accepted.
     old.commit()
     assert "model.tied is true again" in upgrade(old, installed=old.path)
     assert stale(old) == ["chat", "pairs"]

@@ -78,6 +78,8 @@ def lock_new_inputs(repo: Any, locked: dict[str, Any]) -> None:
         known = {str(p): dvc_lock.hashed(repo, str(p), Path(root)) for p in (*folders, *specs)}
     for path in (path for path in specs if locked and not path.exists()):
         files.write_json(path, specs[path])
+    for folder in (folder for folder in folders[1:] if locked and not folder.exists()):
+        files.keep_folder(folder)  # As resolve would. The first is a stage's output.
     seen = (*locked.get("filter", {}).get("deps", []), *locked.get("chat", {}).get("outs", []))
     known |= {each["path"]: each for each in seen}
     for stage in locked.keys() & _NEW_INPUTS.keys():
