@@ -213,6 +213,7 @@ def test_restored_stage_and_reused_weights_keep_the_record_of_their_real_run(wor
 def test_plain_fine_tune_is_reported_with_the_tracking_server_down(workspace):
     base, shape = workspace.path / "my-base", provenance(workspace)["settings"]["model"]
     workspace.run("cp", "-r", "models/pretrain", base)
+    (base / "lineage.json").unlink()  # As a stranger's model.
     config = files.read_json(base / "config.json")
     files.write_json(
         base / "config.json", config | {"_name_or_path": str(base), "rms_norm_eps": 1e-4}

@@ -133,11 +133,11 @@ from reprolm.data.filter.corpus import filter_corpus
 from reprolm.runtime.executor import Executor
 
 class Doomed(Executor):
-    def run(self, function, tasks, folder):
+    def run(self, function, tasks, folder, *content):
         if folder.match(sys.argv[1]):
             super().run(function, dict(list(tasks.items())[:2]), folder)
             os.kill(os.getpid(), signal.SIGKILL)
-        return super().run(function, tasks, folder)
+        return super().run(function, tasks, folder, *content)
 
 raw, outs = [Path("a"), Path("b")], [Path("clean"), Path("dropped")]
 filter_corpus(raw, [], *outs, FilterSettings(), Doomed(ExecutorSettings(workers=2)), Path("work"))
