@@ -89,7 +89,7 @@ def test_a_source_no_longer_listed_is_pruned_but_not_on_a_typo():
     with pytest.raises(UserError, match=r"corpus lists dclmm.*Did you mean dclm\?"):
         resolve({"sft": [], "corpus": ["dclmm"]})
     specs = resolve({"corpus": ["dclm"], "sft": ["alpaca"], "tokens": []})
-    assert set(specs) == {"corpus", "corpus/dclm", "sft", "sft/alpaca", "tokens"}
+    assert set(specs) == {"corpus", "corpus/dclm", "sft", "sft/alpaca", "tokens", "rules"}
     assert [name for name in gone + kept if Path(name).exists()] == kept
     assert [path.name for path in Path("data/raw/tokens").iterdir()] == [".keep"]
 

@@ -3,7 +3,7 @@
 # Set pretrain.teacher to your target, and corpus to text like that which it will write.
 defaults:
   - /base
-  - /model/llama-4m@model
+  - /model/shallow@model
   - _self_
 
 recipe: draft
@@ -11,7 +11,6 @@ lr: 5.0e-3
 corpus: [fineweb-edu]
 budgets: {fineweb-edu: 200000000}
 model:
-  layers: 2
   length: 1024
 pretrain:
   teacher: HuggingFaceTB/SmolLM2-360M

@@ -3,7 +3,7 @@
 # are mostly wrong. Rewards then teach it to name the largest of four. It learns no English.
 defaults:
   - /base
-  - /model/tiny@model
+  - /model/toy@model
   - _self_
 
 recipe: rl-toy
@@ -13,9 +13,6 @@ filter:
   val_share: 0.05
 tokenizer:
   vocab_size: 300
-model:
-  width: 64
-  ffn: 128
 pretrain:
   steps: 20
   epochs: null
