@@ -1,5 +1,6 @@
 """Which settings a run's fingerprint covers."""
 
+import shutil
 from typing import Annotated
 
 import pytest
@@ -8,18 +9,20 @@ from pydantic import create_model
 
 from reprolm.config.branches import pin_branch
 from reprolm.core import files, marks, params, paths
-from reprolm.core.phases import PHASES
+from reprolm.core.phases import PHASES, TAUGHT
 from reprolm.train.loop.identity import Inputs, identity_of
 from reprolm.train.loop.planning import on_device
 from reprolm.train.loop.runs import all_runs
 from reprolm.train.phases import finetune, pretrain
+from reprolm.train.phases.distillation import taught
 from reprolm.train.phases.finetune_settings import SftParams
 from reprolm.train.phases.objectives import objective_of
 from reprolm.train.phases.preference_settings import AlignParams
 from reprolm.train.phases.pretrain_settings import PretrainParams
+from reprolm.train.phases.rl_settings import RlParams
 
 pytestmark = pytest.mark.usefixtures("first_release")
-KINDS = {"pretrain": PretrainParams, "sft": SftParams, "align": AlignParams}
+KINDS = {"pretrain": PretrainParams, "sft": SftParams, "align": AlignParams, "rl": RlParams}
 
 
 def changed(settings, changes):
@@ -33,11 +36,15 @@ def changed(settings, changes):
 
 def planned(phase, changes=None, kind=None):
     kind = kind or KINDS[phase]
-    values = params.select(kind, params.read_yaml(paths.PARAMS))
+    stored = params.read_yaml(paths.PARAMS)
+    values = params.select(kind, {"rl": stored["sft"]} | stored)
     settings = changed(params.validate(kind, values, phase), changes or {})
     if phase == "pretrain":
         return pretrain.plan(settings)
-    return finetune.plan(PHASES[phase], settings, objective_of(PHASES[phase], values[phase]))
+    objective = objective_of(PHASES[phase], getattr(settings, phase).model_dump())
+    if PHASES[phase] in TAUGHT:
+        objective = taught(PHASES[phase], settings.sft.teacher_weight, objective)
+    return finetune.plan(PHASES[phase], settings, objective)
 
 
 def identity(*arguments, **options):
@@ -100,6 +107,12 @@ def test_a_key_with_the_name_of_a_checksum_is_refused():
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")
 @pytest.mark.parametrize("phase", PHASES)
 def test_every_key_changes_the_identity_or_is_marked(phase):
+    # The first release had neither prompts nor teachers.
+    shutil.copytree(paths.CHAT / "sft", paths.CHAT / "rl")
+    if PHASES[phase] in TAUGHT:
+        teacher = {"key": "teacher", "name": "models/pretrain", "files": {}}
+        files.write_json(PHASES[phase].teacher_spec, teacher)
+        files.write_json(paths.TOKENIZER_SPEC, {"name": None})
     job, inputs = planned(phase)
     before, kind, through = identity_of(job, inputs), KINDS[phase], {}
     for key in params.keys(kind):
@@ -132,13 +145,16 @@ def test_every_key_changes_the_identity_or_is_marked(phase):
         "lora_rank": (4, lora),
         "lora_alpha": (1.0, lora),
         "lora_embeddings": (False, lora),
+        "teacher_weight": (1.0, {}),
     }
     for key, entry in through.items():
         value, needs = trials[key.removeprefix(f"{phase}.")]
         needs = {"hardware.precision": "fp32"} | needs
         if key == "sft.lora_embeddings":  # A base model cannot do without them.
             continue
-        branch = min(paths.scratch().glob(f"{phase}/*/*/step-*"), key=lambda path: path.name)
-        pin_branch(PHASES[phase], str(branch) if entry == "skip" else None)
+        if key == "rl.skip_steps":  # The first release has no such run to branch from.
+            continue
+        saved = sorted(paths.scratch().glob(f"{phase}/*/*/step-*"), key=lambda path: path.name)
+        pin_branch(PHASES[phase], str(saved[0]) if entry == "skip" else None)
         other = identity(phase, needs | {key: value})
         assert other.get(entry) != identity(phase, needs)[entry], key
